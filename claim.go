@@ -1,0 +1,100 @@
+package httpretry
+
+import (
+	"container/list"
+	"time"
+)
+
+// A claim is one call's standing with the budget. While the call is in line,
+// the ledger's lock guards it.
+type claim struct {
+	account *account      // nil until the call first wants a retry
+	place   *list.Element // in account.line
+	granted chan struct{}
+	waited  time.Duration // in line, in all
+	seated  bool
+	holds   bool // a permit
+	used    bool // the permit has paid for a retry
+}
+
+// lockAccount returns the call's account, up to date, with the ledger locked.
+func (c *call) lockAccount() *account {
+	c.ledger.mu.Lock()
+	if c.claim.account == nil {
+		c.claim.account = c.ledger.open(c.url, c.policy.Budget)
+	} else {
+		c.claim.account.advance(time.Now())
+	}
+	return c.claim.account
+}
+
+func (c *call) unlockAccount() {
+	c.ledger.tidy(c.claim.account)
+	c.ledger.mu.Unlock()
+}
+
+// joinBudget reports whether a retry after last has a chance of a permit.
+func (c *call) joinBudget(last outcome) bool {
+	if c.policy.Budget.Ratio == Off {
+		return true
+	}
+	costly := c.claim.holds && last.costly()
+	a := c.lockAccount()
+	defer c.unlockAccount()
+	if c.claim.holds && (costly || a.down()) {
+		a.release(&c.claim)
+	}
+	return c.claim.holds || a.seat(&c.claim)
+}
+
+// awaitPermit takes a permit for the retry that is now due, in line if need be.
+func (c *call) awaitPermit() Reason {
+	if !c.claim.seated || !c.enterLine() {
+		return ""
+	}
+	patience, before := c.policy.Budget.MaxWait-c.claim.waited, c.waited
+	_, reason := c.await(c.claim.granted, min(patience, c.room()))
+	c.claim.waited += c.waited - before
+
+	c.lockAccount().unseat(&c.claim)
+	c.unlockAccount()
+	if reason == "" && !c.claim.holds {
+		return ReasonBudget
+	}
+	return reason
+}
+
+// enterLine reports whether the call has to wait, having found no permit free.
+func (c *call) enterLine() bool {
+	a := c.lockAccount()
+	defer c.unlockAccount()
+	if a.hasFree() {
+		a.grant(&c.claim)
+		return false
+	}
+	c.claim.granted = make(chan struct{}, 1)
+	c.claim.place = a.line.PushBack(&c.claim)
+	return true
+}
+
+// settle closes the claim of a call that has ended.
+func (c *call) settle(healthy bool) {
+	if c.claim.account == nil {
+		if healthy {
+			c.ledger.credit(c.url)
+		}
+		return
+	}
+	a := c.lockAccount()
+	defer c.unlockAccount()
+	a.unseat(&c.claim)
+	if c.claim.holds {
+		if a.release(&c.claim); healthy || !c.claim.used {
+			a.deposit(1)
+		}
+	}
+	if healthy {
+		a.reward()
+	}
+	a.calls--
+}

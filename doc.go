@@ -1,0 +1,22 @@
+// Package httpretry is an [http.RoundTripper] that retries what is safe to
+// retry, and never so much that it keeps a struggling server down.
+//
+//	client := httpretry.NewClient()                     // a new client
+//	client.Transport = httpretry.Wrap(client.Transport) // or the one you have
+//
+// It makes four promises.
+//
+// Drop-in: the caller gets what the base transport gave for the last attempt,
+// the same response, whole, or the same error.
+//
+// Never twice by accident: a request that may have taken effect is repeated
+// only when that is safe, and always with the same bytes.
+//
+// Never the cause of an outage: a dead host sees about one request per call,
+// and a blip still loses almost no calls. See [Budget].
+//
+// Free when nothing fails: by default, a GET that succeeds allocates nothing,
+// takes no shared lock and starts no goroutine.
+//
+// [New] takes a [Policy] for each host, and [WithCall] adjusts a single call.
+package httpretry

@@ -1,0 +1,167 @@
+package httpretry
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Event is one step in the life of a call. Every call has any number of
+// [EventRetry], and then exactly one event that ends it.
+//
+// Only Err can hold a path, a query or a secret, and it is never logged.
+type Event struct {
+	Kind    EventKind
+	Policy  string // Policy.Name
+	Method  string // empty under [Do]
+	Host    string // as in the URL; empty under [Do]
+	Attempt int    // how many have been made
+
+	Status int // of the last attempt; zero without a response
+	Err    error
+
+	// Cause names a failure: its status, or "timeout", "connection", "dns",
+	// "proxy" or "other".
+	Cause string
+
+	// Wait is the one that begins, for [EventRetry]; the budget may add to it.
+	// When a call ends, it is all the time that the call spent waiting.
+	Wait time.Duration
+
+	// Retries has the cause of each retry that was sent, when a call ends.
+	Retries []string
+
+	// Reason says why a call that failed was not tried again.
+	Reason Reason
+}
+
+// EventKind says what an [Event] is about.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventRetry      EventKind = "retry"       // a retry is scheduled
+	EventSuccess    EventKind = "success"     // the call ended with a status below 400
+	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
+	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried
+)
+
+// Reason says why a call was not tried again.
+type Reason string
+
+// The reasons. The first three come with [EventNotRetried], the others with
+// [EventGaveUp].
+const (
+	ReasonPermanent Reason = "permanent" // the failure is not transient
+	ReasonUnsafe    Reason = "unsafe"    // the request may have taken effect
+	ReasonBody      Reason = "body"      // its body cannot be sent again
+	ReasonAttempts  Reason = "attempts"  // MaxAttempts were made
+	ReasonNested    Reason = "nested"    // the call is itself a retry, by an outer layer
+	ReasonElapsed   Reason = "elapsed"   // the wait would pass MaxElapsed
+	ReasonDeadline  Reason = "deadline"  // the caller's deadline has passed, or would
+	ReasonBudget    Reason = "budget"    // no permit came in time
+	ReasonCanceled  Reason = "canceled"  // the caller cancelled
+)
+
+// The values of the label "kind".
+const (
+	successfulWithoutRetry = "successful_without_retry"
+	successfulWithRetry    = "successful_with_retry"
+	failedWithoutRetry     = "failed_without_retry"
+	failedWithRetry        = "failed_with_retry"
+)
+
+// CallKind returns how a call that ends with e is counted: "successful_" or
+// "failed_", then "with_retry" or "without_retry". Failed means an error, or a
+// status of 400 or above. It returns "" if e does not end a call.
+func (e Event) CallKind() string {
+	if e.Kind != EventSuccess && e.Reason == "" {
+		return ""
+	}
+	switch failed := (outcome{status: e.Status, err: e.Err}).failed(); {
+	case failed && e.Attempt > 1:
+		return failedWithRetry
+	case failed:
+		return failedWithoutRetry
+	case e.Attempt > 1:
+		return successfulWithRetry
+	}
+	return successfulWithoutRetry
+}
+
+// observers are all who are told of events.
+type observers struct {
+	metrics *metrics
+	logger  *slog.Logger
+	onEvent func(context.Context, Event)
+}
+
+// succeeded is emit for a first attempt that went well, at the least cost.
+func (o *observers) succeeded(ctx context.Context, p *policy, method, host string, status int) {
+	if p.meters != nil {
+		p.meters.firstTime.Inc()
+	}
+	if o.onEvent != nil {
+		o.onEvent(ctx, Event{Kind: EventSuccess, Policy: p.Name, Method: method, Host: host, Attempt: 1, Status: status})
+	}
+}
+
+func (c *call) retrying(last outcome, wait time.Duration) {
+	c.emit(Event{Kind: EventRetry, Status: last.status, Err: last.err, Cause: last.cause(), Wait: wait})
+}
+
+func (c *call) ended(last outcome, reason Reason) {
+	if c.canceled != nil {
+		last = outcome{err: c.canceled}
+	}
+	e := Event{Kind: EventGaveUp, Status: last.status, Err: last.err, Wait: c.waited, Retries: c.retries, Reason: reason}
+	switch reason {
+	case "":
+		e.Kind = EventSuccess
+	case ReasonPermanent, ReasonUnsafe, ReasonBody:
+		e.Kind = EventNotRetried
+	}
+	if reason != "" {
+		e.Cause = last.cause()
+	}
+	if c.scope != nil && c.scope.call.Report != nil {
+		c.scope.call.Report.add(c.attempts, c.waited, reason)
+	}
+	c.emit(e)
+}
+
+func (c *call) emit(e Event) {
+	e.Policy, e.Method, e.Attempt = c.policy.Name, c.method, c.attempts
+	if c.url != nil {
+		e.Host = c.url.Host
+	}
+	c.policy.meters.record(&e)
+	if c.logger != nil && (e.Kind != EventSuccess || e.Attempt > 1) {
+		logEvent(c.ctx, c.logger, &e)
+	}
+	if c.onEvent != nil {
+		c.onEvent(c.ctx, e)
+	}
+}
+
+func logEvent(ctx context.Context, logger *slog.Logger, e *Event) {
+	level := slog.LevelWarn
+	switch {
+	case e.Reason == ReasonPermanent || e.Reason == ReasonCanceled:
+		level = slog.LevelDebug // the caller's own business
+	case e.Kind == EventRetry || e.Kind == EventSuccess:
+		level = slog.LevelInfo
+	}
+	logger.LogAttrs(ctx, level, "httpretry: "+string(e.Kind),
+		optional("policy", e.Policy), optional("method", e.Method), optional("host", e.Host),
+		slog.Int("attempt", e.Attempt), optional("cause", e.Cause),
+		slog.Duration("wait", e.Wait), optional("reason", string(e.Reason)))
+}
+
+// optional returns the zero Attr, which handlers skip, for an empty value.
+func optional(key, value string) slog.Attr {
+	if value == "" {
+		return slog.Attr{}
+	}
+	return slog.String(key, value)
+}

@@ -1,0 +1,127 @@
+package httpretry
+
+import (
+	"container/list"
+	"hash/maphash"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// maxIdleAccounts bounds the accounts that no call is using.
+const maxIdleAccounts = 4096
+
+// A ledger keeps an account for each origin in trouble. A call to any other
+// origin learns that it has none without taking the lock.
+type ledger struct {
+	size     atomic.Int64
+	accounts sync.Map // origin hash to *account; written under mu
+
+	mu   sync.Mutex
+	idle list.List // of *account, least recently used first
+}
+
+var originSeed = maphash.MakeSeed()
+
+// originKey hashes u's origin, since a string key would have to be allocated.
+func originKey(u *url.URL) uint64 {
+	if u == nil {
+		return 0
+	}
+	var buf originBuffer
+	return maphash.Bytes(originSeed, buf.spell(u))
+}
+
+func (l *ledger) find(key uint64) *account {
+	found, _ := l.accounts.Load(key)
+	a, _ := found.(*account)
+	return a
+}
+
+// credit records a call that ended well without a retry.
+func (l *ledger) credit(u *url.URL) {
+	if l.size.Load() > 0 {
+		l.creditKey(originKey(u))
+	}
+}
+
+func (l *ledger) creditKey(key uint64) {
+	if l.find(key) == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if a := l.find(key); a != nil {
+		a.advance(time.Now())
+		a.reward()
+		l.tidy(a)
+	}
+}
+
+// open returns u's account, up to date, with one more call on it.
+func (l *ledger) open(u *url.URL, rules Budget) *account {
+	key, now := originKey(u), time.Now()
+	a := l.find(key)
+	if a == nil {
+		a = &account{key: key, free: float64(rules.Reserve), updated: now, lastGood: now}
+		if u != nil {
+			var buf originBuffer
+			a.origin = string(buf.spell(u))
+		}
+		l.accounts.Store(key, a)
+		l.size.Add(1)
+	}
+	a.rules = rules
+	if a.advance(now); a.recovered() {
+		a.lastGood = now // a long silence is no sign of an outage
+	}
+	l.unlist(a)
+	a.calls++
+	return a
+}
+
+// tidy follows a change to a: it sets the timer for the calls in line, and lets
+// go of an account that is no longer needed.
+func (l *ledger) tidy(a *account) {
+	switch {
+	case a.line.Len() > 0 && a.timer == nil:
+		a.timer = time.AfterFunc(a.untilNext(), func() { l.tick(a) })
+	case a.line.Len() > 0:
+		a.timer.Reset(a.untilNext())
+	case a.timer != nil:
+		a.timer.Stop()
+		a.timer = nil
+	}
+	switch {
+	case a.recovered():
+		l.drop(a)
+	case a.calls == 0 && a.idle == nil:
+		a.idle = l.idle.PushBack(a)
+		if l.idle.Len() > maxIdleAccounts {
+			l.drop(l.idle.Front().Value.(*account))
+		}
+	}
+}
+
+func (l *ledger) tick(a *account) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if a.line.Len() > 0 {
+		a.advance(time.Now())
+		l.tidy(a)
+	}
+}
+
+func (l *ledger) drop(a *account) {
+	l.unlist(a)
+	l.accounts.Delete(a.key)
+	l.size.Add(-1)
+}
+
+func (l *ledger) unlist(a *account) {
+	if a.idle != nil {
+		l.idle.Remove(a.idle)
+		a.idle = nil
+	}
+}

@@ -1,0 +1,72 @@
+package httpretry
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+func method(req *http.Request) string { return cmp.Or(req.Method, http.MethodGet) }
+
+func isRead(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
+		return true
+	}
+	return false
+}
+
+// plainRead reports whether the method alone makes any repeat safe.
+func (p *policy) plainRead(method string) bool {
+	if method == http.MethodGet {
+		return p.getOK
+	}
+	return isRead(method) && slices.Contains(p.Methods, method)
+}
+
+// safety says after which outcomes a request may be sent again.
+type safety int
+
+const (
+	ifNotApplied safety = iota // only when it is known to have had no effect
+	ifRefused                  // also after a refusal, but not when the outcome is unknown
+	always
+)
+
+func (p *policy) safetyOf(req *http.Request, declaredIdempotent bool) safety {
+	has := func(name string) bool {
+		values := req.Header[name]
+		return len(values) > 0 && strings.TrimSpace(values[0]) != ""
+	}
+	switch m := method(req); {
+	case !declaredIdempotent && !slices.Contains(p.Methods, m) && !slices.ContainsFunc(p.IdempotencyHeaders, has):
+		return ifNotApplied
+	case !isRead(m) && (has("If-Match") || has("If-None-Match") || has("If-Unmodified-Since")):
+		return ifRefused // the repeat could get a 412 against its own success
+	}
+	return always
+}
+
+func (s safety) allowsRepeat(last outcome) bool {
+	refused := last.status/100 == 4 || last.status == http.StatusServiceUnavailable
+	return s == always || last.notApplied || s == ifRefused && refused
+}
+
+// isSDKRetry reports whether an SDK above us has marked h as a retry of its own.
+func isSDKRetry(h http.Header) bool {
+	above := func(number string, floor int) bool {
+		if number == "" {
+			return false
+		}
+		n, err := strconv.Atoi(number)
+		return err == nil && n > floor
+	}
+	for field := range strings.SplitSeq(h.Get("Amz-Sdk-Request"), ";") {
+		if attempt, ok := strings.CutPrefix(strings.TrimSpace(field), "attempt="); ok {
+			return above(attempt, 1)
+		}
+	}
+	return above(h.Get("X-Stainless-Retry-Count"), 0)
+}

@@ -1,0 +1,181 @@
+package httpretry
+
+import (
+	"io"
+	"math"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A tape records the start of a stream, so that it can be read ahead or read
+// again. It reads the source in the background: whoever waits for a stalled
+// source can walk away, and the bytes still land on the tape. Past its limit it
+// forgets what it has and lets its one reader through to the source.
+type tape struct {
+	src   io.ReadCloser
+	limit int
+	hint  int // the likely length, or zero
+
+	mu        sync.Mutex
+	changed   sync.Cond
+	buf       []byte
+	err       error // what the source ended with
+	need, max int   // record until buf has need bytes, and never more than max
+	recording bool
+	spent     bool // a reader has gone past the tape
+	closed    bool
+}
+
+func newTape(src io.ReadCloser, limit, length int64) *tape {
+	t := &tape{src: src, limit: int(min(max(limit, 0), math.MaxInt/8))}
+	t.hint = int(min(max(length, 0), maxHeld))
+	t.changed.L = &t.mu
+	return t
+}
+
+// record asks for need bytes on the tape. It goes one byte past the limit, to
+// tell a stream that just fits from one that does not. The caller holds mu.
+func (t *tape) record(need, most int) {
+	t.need, t.max = max(t.need, min(need, t.limit+1)), max(t.max, min(most, t.limit+1))
+	if !t.recording && !t.spent && t.err == nil && len(t.buf) < t.need {
+		t.recording = true
+		go t.run()
+	}
+}
+
+func (t *tape) run() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for len(t.buf) < t.need && t.err == nil {
+		if len(t.buf) == cap(t.buf) {
+			size := min(max(4*len(t.buf), t.hint+1, 512), t.limit+1)
+			if size > t.limit/2 {
+				size = t.limit + 1
+			}
+			t.buf = slices.Grow(t.buf, size-len(t.buf))
+		}
+		space := t.buf[len(t.buf):min(cap(t.buf), t.max)]
+		t.mu.Unlock()
+		n, err := t.src.Read(space)
+		t.mu.Lock()
+		if t.err == nil { // a source that we have closed may claim a clean end
+			t.buf, t.err = t.buf[:len(t.buf)+n], err
+		}
+		t.changed.Broadcast()
+	}
+	t.recording = false
+}
+
+// prefetch records as much as fits, without waiting.
+func (t *tape) prefetch() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.record(math.MaxInt, math.MaxInt)
+}
+
+// peek returns the first n bytes, or as many as arrive in time.
+func (t *tape) peek(n int, timeout time.Duration) []byte {
+	t.mu.Lock()
+	t.record(n, n)
+	t.mu.Unlock()
+	t.awaitIdle(timeout)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.buf[:min(n, len(t.buf))])
+}
+
+// awaitIdle waits for the recording to stop, for at most timeout.
+func (t *tape) awaitIdle(timeout time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.recording || timeout <= 0 {
+		return
+	}
+	late := false
+	defer time.AfterFunc(timeout, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		late = true
+		t.changed.Broadcast()
+	}).Stop()
+	for t.recording && !late {
+		t.changed.Wait()
+	}
+}
+
+// whole reports whether a new cursor would see the stream from its start.
+func (t *tape) whole() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.spent && len(t.buf) <= t.limit && (t.err == nil || t.err == io.EOF) //nolint:errorlint // only a bare EOF is a clean end
+}
+
+// close closes the source, once.
+func (t *tape) close() error {
+	t.mu.Lock()
+	again := t.closed
+	t.closed, t.err = true, http.ErrBodyReadAfterClose
+	t.changed.Broadcast()
+	t.mu.Unlock()
+	if again {
+		return nil
+	}
+	return t.src.Close()
+}
+
+// A cursor reads a tape from its start. Only one may be open at a time.
+type cursor struct {
+	tape   *tape
+	offset int
+	closed bool
+}
+
+func (c *cursor) Read(p []byte) (int, error) {
+	if n, done, err := c.readTape(p); done {
+		return n, err
+	}
+	return c.tape.src.Read(p)
+}
+
+func (c *cursor) readTape(p []byte) (n int, done bool, err error) {
+	t := c.tape
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for {
+		switch {
+		case c.closed:
+			return 0, true, http.ErrBodyReadAfterClose
+		case len(p) == 0:
+			return 0, true, nil
+		case c.offset < len(t.buf):
+			n = copy(p, t.buf[c.offset:])
+			c.offset += n
+			return n, true, nil
+		case t.err != nil:
+			return 0, true, t.err
+		case t.spent || t.limit == 0 || len(t.buf) > t.limit:
+			t.spent, t.buf = true, nil
+			return 0, false, nil
+		}
+		t.record(c.offset+1, c.offset+len(p))
+		t.changed.Wait()
+	}
+}
+
+// Close ends a Read that is waiting. It leaves the source open for the next
+// cursor, if there can be one.
+func (c *cursor) Close() error {
+	t := c.tape
+	t.mu.Lock()
+	c.closed = true
+	spent := t.spent
+	t.changed.Broadcast()
+	t.mu.Unlock()
+	if spent {
+		return t.close()
+	}
+	return nil
+}
