@@ -1,0 +1,123 @@
+package sim
+
+import (
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// Server answers a request that arrives at now, and is the given attempt of its
+// call. It is never called concurrently.
+type Server func(now time.Duration, attempt int) Answer
+
+// Answer is a response, and how much longer than a round trip it takes.
+type Answer struct {
+	Status int
+	Header http.Header
+	Delay  time.Duration
+}
+
+var ok = Answer{Status: http.StatusOK}
+
+// refuseIf makes a server with no state but its random numbers.
+func refuseIf(status int, refuse func(random *rand.Rand, now time.Duration, attempt int) bool) func() Server {
+	return func() Server {
+		random := rand.New(rand.NewPCG(1, 2))
+		return func(now time.Duration, attempt int) Answer {
+			if refuse(random, now, attempt) {
+				return Answer{Status: status}
+			}
+			return ok
+		}
+	}
+}
+
+// Flaky answers a share of all requests with status.
+func Flaky(share float64, status int) func() Server {
+	return refuseIf(status, func(random *rand.Rand, _ time.Duration, _ int) bool { return random.Float64() < share })
+}
+
+// Outage answers 503 between two times.
+func Outage(from, until time.Duration) func() Server {
+	return refuseIf(503, func(_ *rand.Rand, now time.Duration, _ int) bool { return now >= from && now < until })
+}
+
+// FailsFirst answers the first n attempts of each call with 503.
+func FailsFirst(n int) func() Server {
+	return refuseIf(503, func(_ *rand.Rand, _ time.Duration, attempt int) bool { return attempt <= n })
+}
+
+// Slow takes delay longer over a share of all requests.
+func Slow(share float64, delay time.Duration) func() Server {
+	return func() Server {
+		random := rand.New(rand.NewPCG(1, 2))
+		return func(time.Duration, int) Answer {
+			if random.Float64() < share {
+				return Answer{Status: http.StatusOK, Delay: delay}
+			}
+			return ok
+		}
+	}
+}
+
+// Limiter is a token bucket one second deep. It refuses with status and, unless
+// that is empty, retryAfter.
+func Limiter(rate float64, status int, retryAfter string) func() Server {
+	refusal := Answer{Status: status}
+	if retryAfter != "" {
+		refusal.Header = http.Header{"Retry-After": {retryAfter}}
+	}
+	return func() Server {
+		tokens, updated := rate, time.Duration(0)
+		return func(now time.Duration, _ int) Answer {
+			tokens, updated = min(tokens+rate*(now-updated).Seconds(), rate), now
+			if tokens < 1-1e-9 {
+				return refusal
+			}
+			tokens--
+			return ok
+		}
+	}
+}
+
+// Window allows limit requests in each fixed window, and refuses the rest with
+// 429 and Retry-After. With quota, it also sends remaining and reset headers.
+// Waits are in whole seconds, rounded up.
+func Window(limit int, length time.Duration, quota bool) func() Server {
+	return func() Server {
+		used, end := 0, time.Duration(0)
+		return func(now time.Duration, _ int) Answer {
+			if now >= end {
+				used, end = 0, now.Truncate(length)+length
+			}
+			reset := strconv.Itoa(int(math.Ceil((end - now).Seconds())))
+			a := Answer{Status: http.StatusOK, Header: http.Header{}}
+			if used++; used > limit {
+				a.Status = http.StatusTooManyRequests
+				a.Header.Set("Retry-After", reset)
+			}
+			if quota {
+				a.Header.Set("X-RateLimit-Remaining", strconv.Itoa(max(limit-used, 0)))
+				a.Header.Set("X-RateLimit-Reset", reset)
+			}
+			return a
+		}
+	}
+}
+
+// Queue serves rate requests a second, in order, even those whose callers have
+// left. It stands still between two times.
+func Queue(rate float64, from, until time.Duration) func() Server {
+	return func() Server {
+		var free time.Duration
+		return func(now time.Duration, _ int) Answer {
+			if free = max(free, now); free >= from && free < until {
+				free = until
+			}
+			free += time.Duration(float64(time.Second) / rate)
+			return Answer{Status: http.StatusOK, Delay: free - now}
+		}
+	}
+}
