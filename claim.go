@@ -12,9 +12,10 @@ type claim struct {
 	place   *list.Element // in account.line
 	granted chan struct{}
 	waited  time.Duration // in line, in all
+	used    time.Time     // when the permit last paid for a retry, if it has
 	seated  bool
 	holds   bool // a permit
-	used    bool // the permit has paid for a retry
+	failed  bool // an attempt has
 }
 
 // lockAccount returns the call's account, up to date, with the ledger locked.
@@ -35,14 +36,18 @@ func (c *call) unlockAccount() {
 
 // joinBudget reports whether a retry after last has a chance of a permit.
 func (c *call) joinBudget(last outcome) bool {
-	if c.policy.Budget.Ratio == Off {
+	// One tenant's rate limit must not drain the budget that all of them share.
+	if c.policy.Budget.Ratio == Off || c.policy.throttled && last.rateLimited() {
 		return true
 	}
-	costly := c.claim.holds && last.costly()
 	a := c.lockAccount()
 	defer c.unlockAccount()
-	if c.claim.holds && (costly || a.down()) {
-		a.release(&c.claim)
+	if !c.claim.failed {
+		c.claim.failed = true
+		a.strain.first(false)
+	}
+	if c.claim.holds && (a.strain.costly(last, a.updated.Sub(c.claim.used)) || a.down()) {
+		a.forfeit(&c.claim)
 	}
 	return c.claim.holds || a.seat(&c.claim)
 }
@@ -77,6 +82,27 @@ func (c *call) enterLine() bool {
 	return true
 }
 
+// spendPermit uses up a permit for good, if one is free.
+func (c *call) spendPermit() bool {
+	if c.policy.Budget.Ratio == Off {
+		return true
+	}
+	a := c.lockAccount()
+	defer c.unlockAccount()
+	if !a.hasFree() {
+		return false
+	}
+	a.free--
+	return true
+}
+
+func (c *call) refundPermit() {
+	if c.policy.Budget.Ratio != Off {
+		c.lockAccount().deposit(1)
+		c.unlockAccount()
+	}
+}
+
 // settle closes the claim of a call that has ended.
 func (c *call) settle(healthy bool) {
 	if c.claim.account == nil {
@@ -89,12 +115,10 @@ func (c *call) settle(healthy bool) {
 	defer c.unlockAccount()
 	a.unseat(&c.claim)
 	if c.claim.holds {
-		if a.release(&c.claim); healthy || !c.claim.used {
-			a.deposit(1)
-		}
+		a.redeem(&c.claim, healthy)
 	}
 	if healthy {
-		a.reward()
+		a.reward(!c.claim.failed)
 	}
 	a.calls--
 }

@@ -19,4 +19,5 @@
 // takes no shared lock and starts no goroutine.
 //
 // [New] takes a [Policy] for each host, and [WithCall] adjusts a single call.
+// [Do] retries any other operation in the same way.
 package httpretry

@@ -21,7 +21,7 @@ type Event struct {
 	Err    error
 
 	// Cause names a failure: its status, or "timeout", "connection", "dns",
-	// "proxy" or "other".
+	// "proxy" or "other". For a retry beside a slow attempt, it is "hedge".
 	Cause string
 
 	// Wait is the one that begins, for [EventRetry]; the budget may add to it.
@@ -33,6 +33,10 @@ type Event struct {
 
 	// Reason says why a call that failed was not tried again.
 	Reason Reason
+
+	// Resume marks the events of carrying on a cut download. They follow the
+	// same pattern, after the event that ended the call.
+	Resume bool
 }
 
 // EventKind says what an [Event] is about.
@@ -44,6 +48,9 @@ const (
 	EventSuccess    EventKind = "success"     // the call ended with a status below 400
 	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
 	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried
+
+	EventStoreDown EventKind = "store_down" // the throttle's Store failed, and calls go on without it
+	EventStoreUp   EventKind = "store_up"   // it is in use again
 )
 
 // Reason says why a call was not tried again.
@@ -60,6 +67,7 @@ const (
 	ReasonElapsed   Reason = "elapsed"   // the wait would pass MaxElapsed
 	ReasonDeadline  Reason = "deadline"  // the caller's deadline has passed, or would
 	ReasonBudget    Reason = "budget"    // no permit came in time
+	ReasonThrottled Reason = "throttled" // no turn would come in time
 	ReasonCanceled  Reason = "canceled"  // the caller cancelled
 )
 
@@ -75,7 +83,7 @@ const (
 // "failed_", then "with_retry" or "without_retry". Failed means an error, or a
 // status of 400 or above. It returns "" if e does not end a call.
 func (e Event) CallKind() string {
-	if e.Kind != EventSuccess && e.Reason == "" {
+	if e.Resume || e.Kind != EventSuccess && e.Reason == "" {
 		return ""
 	}
 	switch failed := (outcome{status: e.Status, err: e.Err}).failed(); {
@@ -92,6 +100,7 @@ func (e Event) CallKind() string {
 // observers are all who are told of events.
 type observers struct {
 	metrics *metrics
+	history history
 	logger  *slog.Logger
 	onEvent func(context.Context, Event)
 }
@@ -125,19 +134,26 @@ func (c *call) ended(last outcome, reason Reason) {
 		e.Cause = last.cause()
 	}
 	if c.scope != nil && c.scope.call.Report != nil {
-		c.scope.call.Report.add(c.attempts, c.waited, reason)
+		attempts := c.attempts
+		if c.resuming {
+			attempts-- // the one that was cut has been counted
+		}
+		c.scope.call.Report.add(attempts, c.waited, reason)
 	}
 	c.emit(e)
 }
 
 func (c *call) emit(e Event) {
-	e.Policy, e.Method, e.Attempt = c.policy.Name, c.method, c.attempts
+	e.Policy, e.Method, e.Attempt, e.Resume = c.policy.Name, c.method, c.attempts, c.resuming
 	if c.url != nil {
 		e.Host = c.url.Host
 	}
 	c.policy.meters.record(&e)
-	if c.logger != nil && (e.Kind != EventSuccess || e.Attempt > 1) {
-		logEvent(c.ctx, c.logger, &e)
+	if e.Kind != EventSuccess || e.Attempt > 1 {
+		c.history.add(e)
+		if c.logger != nil {
+			logEvent(c.ctx, c.logger, &e)
+		}
 	}
 	if c.onEvent != nil {
 		c.onEvent(c.ctx, e)
@@ -149,10 +165,14 @@ func logEvent(ctx context.Context, logger *slog.Logger, e *Event) {
 	switch {
 	case e.Reason == ReasonPermanent || e.Reason == ReasonCanceled:
 		level = slog.LevelDebug // the caller's own business
-	case e.Kind == EventRetry || e.Kind == EventSuccess:
+	case e.Kind == EventRetry || e.Kind == EventSuccess || e.Kind == EventStoreUp:
 		level = slog.LevelInfo
 	}
-	logger.LogAttrs(ctx, level, "httpretry: "+string(e.Kind),
+	prefix := "httpretry: "
+	if e.Resume {
+		prefix += "resume: "
+	}
+	logger.LogAttrs(ctx, level, prefix+string(e.Kind),
 		optional("policy", e.Policy), optional("method", e.Method), optional("host", e.Host),
 		slog.Int("attempt", e.Attempt), optional("cause", e.Cause),
 		slog.Duration("wait", e.Wait), optional("reason", string(e.Reason)))

@@ -54,7 +54,7 @@ func (l *ledger) creditKey(key uint64) {
 	defer l.mu.Unlock()
 	if a := l.find(key); a != nil {
 		a.advance(time.Now())
-		a.reward()
+		a.reward(true)
 		l.tidy(a)
 	}
 }

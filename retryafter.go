@@ -20,7 +20,14 @@ func retryAfter(h http.Header) time.Duration {
 			return wait
 		}
 	}
-	return longest(h["Retry-After"], func(v string) time.Duration { return parseWait(v, h) })
+	if wait := longestWait(h, "Retry-After"); wait > 0 {
+		return wait
+	}
+	return readQuota(h).wait
+}
+
+func longestWait(h http.Header, name string) time.Duration {
+	return longest(h[name], func(v string) time.Duration { return parseWait(v, h) })
 }
 
 // maxListItems bounds the work that one header can cause.

@@ -1,0 +1,111 @@
+package httpretry
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	firstRate = 2.0  // a second; the least that a first guess can be
+	leastRate = 0.1  // a second
+	liftAt    = 1000 // a pace that has grown this many times over is dropped
+)
+
+// A pace learns a server's limit from its refusals. Traffic comes in runs, each
+// ended by a pause, and what the server took in one run sets the rate of the
+// next.
+//
+// A first guess may stem from a stray 429, so it doubles every second. A guess
+// that a second pause has confirmed starts just below what was taken, lingers
+// there, and only then climbs, as TCP's CUBIC does.
+type pace struct {
+	rate      float64 // a second; zero while there is no pace
+	confirmed bool
+	since     time.Time // when rate began to grow
+
+	began   time.Time // of this run
+	stopped time.Time // when a pause ended it; zero until then
+	pause   time.Duration
+	taken   float64   // requests sent in it and not refused
+	recent  float64   // those of about its last second
+	last    time.Time // when one was last sent
+
+	counted bool    // the server counts down what remains
+	strikes float64 // recent refusals, less a part of each success
+}
+
+// at returns the rate for a turn at now, or zero for no limit.
+func (p *pace) at(now time.Time) float64 {
+	if !p.stopped.IsZero() {
+		p.restart(now)
+	}
+	growth := p.growth(now)
+	if growth > liftAt {
+		p.rate = 0
+	}
+	return p.rate * min(growth, liftAt)
+}
+
+func (p *pace) growth(now time.Time) float64 {
+	if p.rate == 0 {
+		return 1
+	}
+	x := max(now.Sub(p.since).Seconds(), 0)
+	if !p.confirmed {
+		return math.Exp2(x)
+	}
+	// Each probe of the limit costs a refusal, so a slow pace probes seldom.
+	if x /= min(max(25/p.rate, 4), 30); x < 3 {
+		return 1 + (x-1)*(x-1)*(x-1)/10
+	}
+	return 1.8 * math.Exp2(4*(x-3))
+}
+
+// restart begins a run. It waits until now to learn from the last one, because
+// refusals go on arriving during the pause.
+func (p *pace) restart(now time.Time) {
+	pause := max(p.pause.Seconds(), 1)
+	guess := max(p.taken/max(p.stopped.Sub(p.began).Seconds(), pause), p.recent/pause)
+	floor := firstRate
+	if p.rate > 0 {
+		floor = max(p.rate/2, leastRate)
+	}
+	*p = pace{rate: max(guess, floor), confirmed: p.rate > 0 && p.taken > 0 || p.counted && p.taken >= 5, since: now, began: now}
+}
+
+func (p *pace) sent(now time.Time) {
+	if p.began.IsZero() {
+		p.began = now
+	}
+	p.recent = p.recent*math.Exp(min(p.last.Sub(now).Seconds(), 0)) + 1
+	p.taken, p.last = p.taken+1, now
+}
+
+func (p *pace) unsent() {
+	p.taken, p.recent = max(p.taken-1, 0), max(p.recent-1, 0)
+}
+
+// stop ends the run, if it has not ended, with a pause that lasts until then.
+func (p *pace) stop(now, until time.Time) {
+	if p.stopped.IsZero() {
+		p.stopped = now
+	}
+	p.pause = until.Sub(p.stopped)
+}
+
+// answered reports whether refusals are frequent enough to mean a limit, even
+// though they name no wait: more than about one answer in five.
+func (p *pace) answered(refused bool, remaining float64) bool {
+	if refused {
+		p.unsent()
+		p.strikes++
+		return p.strikes >= 5
+	}
+	p.strikes, p.counted = max(p.strikes-0.25, 0), !math.IsInf(remaining, 1)
+	// A server that counts down shows its limit without refusing, so a pace that
+	// nearly spends the quota has grown enough.
+	if now := time.Now(); p.rate > 0 && p.stopped.IsZero() && remaining <= 1+p.rate*p.growth(now)/25 {
+		p.rate, p.confirmed, p.since = p.rate*max(p.growth(now), 1), true, now
+	}
+	return false
+}
