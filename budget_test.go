@@ -1,0 +1,281 @@
+package httpretry_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/sim"
+)
+
+// bounds are loose enough never to flake. The targets are in bench/.
+type bounds struct {
+	failed, load float64
+	also         func(*testing.T, sim.Result)
+}
+
+func checkScenario(t *testing.T, s sim.Scenario, p httpretry.Policy, want bounds) {
+	t.Helper()
+	virtual(t, s.Name, func(t *testing.T) {
+		got := s.Run(func(base http.RoundTripper) http.RoundTripper { return with(t, base, p) })
+		assert.LessOrEqual(t, got.FailedPercent(), want.failed)
+		assert.LessOrEqual(t, got.Load(), want.load)
+		if want.also != nil {
+			want.also(t, got)
+		}
+	})
+}
+
+func doneIn(d time.Duration) func(*testing.T, sim.Result) {
+	return func(t *testing.T, r sim.Result) { assert.LessOrEqual(t, r.Took, d) }
+}
+
+func p99(d time.Duration) func(*testing.T, sim.Result) {
+	return func(t *testing.T, r sim.Result) { assert.LessOrEqual(t, r.P99(), d) }
+}
+
+func TestScenarios(t *testing.T) {
+	check := func(s sim.Scenario, want bounds) { checkScenario(t, s, httpretry.Policy{}, want) }
+	check(sim.FlakyHost, bounds{0.1, 1.2, p99(1500 * time.Millisecond)})
+	check(sim.HalfDead, bounds{4.2, 2, p99(12 * time.Second)})
+	check(sim.Herd, bounds{0, 3, nil})
+	check(sim.Restart, bounds{0.2, 1.2, func(t *testing.T, r sim.Result) { assert.LessOrEqual(t, r.Wasted, 60) }})
+	check(sim.LongOutage, bounds{100, 1.03, func(t *testing.T, r sim.Result) { assert.Less(t, r.MedianFailure(), time.Second/10) }})
+	check(sim.QuietOutage, bounds{100, 1.3, nil})
+	check(sim.PoolOutage, bounds{1.8, 1.1, nil})
+	check(sim.Overload, bounds{50, 1.7, nil})
+	check(sim.SlightOverload, bounds{10, 1.65, nil})
+	check(sim.Stall, bounds{9, 1.2, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 30*time.Second) }})
+	check(sim.Burst, bounds{0.2, 2.2, doneIn(15 * time.Second)})
+	check(sim.Pool, bounds{3.5, 1.2, nil})
+	check(sim.Nested, bounds{100, 13, nil})
+
+	check(sim.Scenario{Name: "a herd of 4,000", Workers: 4000, Calls: 4000, Server: sim.FailsFirst(2)}, bounds{0, 3, nil})
+	check(sim.Scenario{Name: "quick 504s", Rate: 200, Duration: time.Minute, Server: sim.Flaky(0.15, 504)}, bounds{0.1, 1.2, nil})
+	slow := sim.Restart
+	slow.Name, slow.RoundTrip = "a restart, 2 s away", 2*time.Second
+	check(slow, bounds{0.2, 1.2, nil})
+}
+
+func TestFailFast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := play(answer(503))
+		transport := with(t, base, httpretry.Policy{MaxAttempts: 3, Backoff: quick, Budget: httpretry.Budget{Reserve: 3, MaxWait: httpretry.Off}})
+		var last reply
+		for range 50 {
+			last = send(transport, request(t.Context(), "GET", testURL, nil))
+		}
+		assert.Equal(t, 56, base.count())
+		assert.Equal(t, reply{status: 503, body: "body 503", reason: httpretry.ReasonBudget}, last)
+	})
+}
+
+// drain leaves testURL's origin with no permit, at an account whose Reserve is 1.
+func drain(t *testing.T, transport *httpretry.Transport) {
+	t.Helper()
+	ctx := httpretry.WithCall(t.Context(), httpretry.Call{MaxAttempts: 2})
+	require.Equal(t, 503, roundTrip(transport, request(ctx, "GET", testURL, nil)).status)
+}
+
+func TestTheLine(t *testing.T) {
+	p := httpretry.Policy{MaxAttempts: 2, Backoff: quick, Budget: httpretry.Budget{Reserve: 1}}
+	virtual(t, "serves the oldest first", func(t *testing.T) {
+		var mu sync.Mutex
+		var order []string
+		transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			if httpretry.AttemptNumber(req.Context()) > 1 {
+				order = append(order, req.URL.RawQuery)
+			}
+			return answer(503)(req)
+		}), p)
+		inParallel(4, func(i int) {
+			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+			get(transport, fmt.Sprint(testURL, "?", i))
+		})
+		assert.Equal(t, []string{"0", "1", "2", "3"}, order)
+	})
+	virtual(t, "is left before the deadline", func(t *testing.T) {
+		transport := with(t, answer(503), p)
+		drain(t, transport)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second/2)
+		defer cancel()
+		got := send(transport, request(ctx, "GET", testURL, nil))
+		assert.Equal(t, reply{status: 503, body: "body 503", took: 450 * time.Millisecond, reason: httpretry.ReasonBudget}, got)
+	})
+}
+
+func TestOriginsHaveTheirOwnBudgets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/dead" || httpretry.AttemptNumber(req.Context()) == 1 {
+				return answer(503)(req)
+			}
+			return answer(200)(req)
+		}), httpretry.Policy{Backoff: second})
+		inParallel(1003, func(i int) {
+			if i < 1000 {
+				get(transport, []string{"https://a.test/dead", "https://A.test.:443/dead"}[i%2])
+				return
+			}
+			time.Sleep(5 * time.Second)
+			other := []string{"https://b.test", "http://a.test", "https://a.test:8443"}[i-1000]
+			assert.Equal(t, reply{status: 200, body: "body 200", took: time.Second}, get(transport, other))
+		})
+		origins := transport.Status().Origins
+		require.Len(t, origins, 1)
+		assert.Equal(t, "a.test:443", origins[0].Origin)
+		assert.True(t, origins[0].Down)
+	})
+}
+
+func TestPermitsAreNeverLeakedOrCountedTwice(t *testing.T) {
+	type plan struct {
+		Start, GiveUp time.Duration
+		Ending        string
+		Answers       []int // 0 is a panic, 1 a timeout
+	}
+	milliseconds := func(t *rapid.T, most int) time.Duration {
+		return time.Duration(rapid.IntRange(0, most).Draw(t, "ms")) * time.Millisecond
+	}
+	plans := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) plan {
+		return plan{
+			milliseconds(t, 20), milliseconds(t, 20),
+			rapid.SampledFrom([]string{"cancel", "deadline", "patient"}).Draw(t, "ending"),
+			rapid.SliceOfN(rapid.SampledFrom([]int{503, 503, 503, 200, 200, 404, 429, 500, 0, 1}), 5, 5).Draw(t, "answers"),
+		}
+	}), 1, 40)
+	type answerKey struct{}
+
+	rapid.Check(t, func(t *rapid.T) {
+		plans, reserve := plans.Draw(t, "plans"), rapid.IntRange(1, 4).Draw(t, "reserve")
+		rapid.SyncTest(t, func(t *rapid.T) {
+			var retrying, lost atomic.Int32
+			base := step(func(req *http.Request) (*http.Response, error) {
+				n := httpretry.AttemptNumber(req.Context())
+				if n > 1 {
+					assert.LessOrEqual(t, int(retrying.Add(1)), reserve, "more retries at once than permits")
+					defer retrying.Add(-1)
+				}
+				time.Sleep(time.Millisecond)
+				switch status := req.Context().Value(answerKey{}).(func(int) int)(n); status {
+				case 0:
+					panic("in the base")
+				case 1:
+					return nil, context.DeadlineExceeded
+				default:
+					return answer(status)(req)
+				}
+			})
+			// In the 0.1 s that this takes, next to nothing is earned.
+			budget := httpretry.Budget{Reserve: reserve, Ratio: 1e-6, MaxWait: 50 * time.Millisecond}
+			transport := with(t, base, httpretry.Policy{Backoff: quick, Budget: budget})
+			inParallel(len(plans), func(i int) {
+				p := plans[i]
+				time.Sleep(p.Start)
+				holds := false // by the rules, as seen from outside
+				defer func() {
+					if _ = recover(); holds {
+						lost.Add(1)
+					}
+				}()
+				ctx, cancel := context.WithCancel(context.Background())
+				defer cancel()
+				switch p.Ending {
+				case "cancel":
+					defer time.AfterFunc(p.GiveUp, cancel).Stop()
+				case "deadline":
+					ctx, cancel = context.WithTimeout(ctx, p.GiveUp)
+					defer cancel()
+				}
+				ctx = context.WithValue(ctx, answerKey{}, func(n int) int {
+					switch status := p.Answers[n-1]; {
+					case n == 1:
+					case status == 429 || status == 1:
+						holds = false
+						lost.Add(1)
+					default:
+						holds = status != 200 && status != 404
+					}
+					return p.Answers[n-1]
+				})
+				roundTrip(transport, request(ctx, "GET", testURL, nil))
+			})
+
+			free := float64(reserve)
+			for _, origin := range transport.Status().Origins {
+				assert.Zero(t, origin.Held)
+				assert.Zero(t, origin.Waiting)
+				free = origin.Free
+			}
+			assert.InDelta(t, reserve-int(lost.Load()), free, 0.2)
+		})
+	})
+}
+
+// liveHeap returns the bytes in use, stacks included.
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc + m.StackInuse)
+}
+
+var bare503 = step(func(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: 503, Body: http.NoBody}, nil
+})
+
+func TestManyFailingHostsLeaveLittleBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Time stands all but still, so no account heals.
+		transport := with(t, bare503, httpretry.Policy{MaxAttempts: 2, Backoff: httpretry.Backoff{Initial: 1}})
+		before := liveHeap()
+		req := request(t.Context(), "GET", testURL, nil)
+		for i := range 200_000 {
+			req.URL.Host = fmt.Sprint("host-", i, ".test")
+			roundTrip(transport, req)
+		}
+		assert.Less(t, liveHeap()-before, int64(8<<20))
+		assert.Len(t, transport.Status().Origins, 4096)
+	})
+}
+
+func TestOutageKeepsMemoryBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := httpretry.Wrap(answerWith(503, func() io.Reader { return strings.NewReader("busy") }))
+		var calls sync.WaitGroup
+		var ended atomic.Int32
+		launch := func(n int) int64 {
+			for i := range n {
+				calls.Go(func() {
+					assert.Equal(t, "busy", get(transport, testURL).body)
+					ended.Add(1)
+				})
+				if i%100 == 99 {
+					synctest.Wait()
+				}
+			}
+			return liveHeap()
+		}
+		full := launch(5000)
+		assert.Less(t, launch(45_000)-full, int64(8<<20))
+		assert.Equal(t, 4096+10, transport.Status().Origins[0].Waiting)
+		assert.EqualValues(t, 50_000-4096-10, ended.Load(), "the rest fail at once")
+		calls.Wait()
+	})
+}
