@@ -1,0 +1,62 @@
+// Package preset has policies for well-known APIs and for SQL databases. Each
+// is a plain [httpretry.Policy], to use as it is or to change:
+//
+//	stripe := preset.Stripe()
+//	stripe.Throttle.Rate = 25
+//
+// A preset repeats a POST only where the vendor honours idempotency keys, or
+// tells its clients to send a refused request again. It imports no SDK or
+// driver.
+package preset
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+
+	"github.com/httpretry/httpretry"
+)
+
+var (
+	noOpinion  = httpretry.Decision{}
+	stop       = httpretry.Decision{Verdict: httpretry.Stop}
+	retry      = httpretry.Decision{Verdict: httpretry.Retry}
+	notApplied = httpretry.Decision{Verdict: httpretry.RetryNotApplied}
+)
+
+// onFailure makes a classifier of one that wants only responses from 400 up.
+func onFailure(classify func(httpretry.Attempt) httpretry.Decision) func(httpretry.Attempt) httpretry.Decision {
+	return func(a httpretry.Attempt) httpretry.Decision {
+		if a.Response == nil || a.Response.StatusCode < http.StatusBadRequest {
+			return noOpinion
+		}
+		return classify(a)
+	}
+}
+
+// advice reads a header by which the server says whether to retry.
+func advice(a httpretry.Attempt, header string) httpretry.Decision {
+	switch strings.ToLower(a.Response.Header.Get(header)) {
+	case "true":
+		return retry
+	case "false":
+		return stop
+	}
+	return noOpinion
+}
+
+// mentions reports whether the error body holds one of these lower-case texts.
+func mentions(a httpretry.Attempt, texts ...string) bool {
+	body := bytes.ToLower(a.Peek(8 << 10))
+	for _, text := range texts {
+		if bytes.Contains(body, []byte(text)) {
+			return true
+		}
+	}
+	return false
+}
+
+// quotaOf names a quota by the host, the credentials and whatever else divides it.
+func quotaOf(req *http.Request, parts ...string) string {
+	return strings.Join(append(parts, strings.ToLower(req.URL.Host), req.URL.User.String(), req.Header.Get("Authorization")), "\x00")
+}

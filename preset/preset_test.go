@@ -1,0 +1,226 @@
+package preset_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/jarcoal/httpmock"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
+)
+
+type answer struct {
+	status int // zero is a reset
+	body   string
+	header []string
+}
+
+func header(pairs []string) http.Header {
+	h := http.Header{}
+	for pair := range slices.Chunk(pairs, 2) {
+		h.Set(pair[0], pair[1])
+	}
+	return h
+}
+
+// vendor gives these answers, and then 200s.
+func vendor(t *testing.T, p httpretry.Policy, answers ...answer) (*httpretry.Transport, *httpmock.MockTransport) {
+	t.Helper()
+	mock := httpmock.NewMockTransport()
+	mock.RegisterNoResponder(func(*http.Request) (*http.Response, error) {
+		a := answer{status: 200}
+		if len(answers) > 0 {
+			a, answers = answers[0], answers[1:]
+		}
+		if a.status == 0 {
+			return nil, syscall.ECONNRESET
+		}
+		resp := httpmock.NewStringResponse(a.status, a.body)
+		resp.Header = header(a.header)
+		return resp, nil
+	})
+	transport, err := httpretry.New(httpretry.Config{Base: mock, Policy: p})
+	require.NoError(t, err)
+	return transport, mock
+}
+
+// call sends a request given as "METHOD /path [form]".
+func call(t *testing.T, transport http.RoundTripper, line string, pairs ...string) (status int, body string, err error) {
+	t.Helper()
+	fields := append(strings.Fields(line), "")
+	req, err := http.NewRequestWithContext(t.Context(), fields[0], "https://vendor.test"+fields[1], strings.NewReader(fields[2]))
+	require.NoError(t, err)
+	req.Header = header(append(pairs, "Content-Type", "application/x-www-form-urlencoded"))
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return 0, "", err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(text), err
+}
+
+func TestRules(t *testing.T) {
+	const never, soon = -1, 0
+	var (
+		key       = []string{"Idempotency-Key", "k"}
+		inASecond = []string{"Retry-After", "1"}
+		spent     = []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "946684830"} // 30 s into virtual time
+		denied    = `{"message":"Resource not accessible by integration"}`
+	)
+	for i, tc := range []struct {
+		policy  func() httpretry.Policy
+		request string
+		header  []string
+		answer  answer
+		wait    time.Duration
+	}{
+		{preset.Stripe, "POST /v1/charges", key, answer{status: 503}, soon},
+		{preset.Stripe, "POST /v1/charges", key, answer{}, soon},
+		{preset.Stripe, "POST /v1/charges", nil, answer{}, never},
+		{preset.Stripe, "POST /v1/charges", []string{"X-Idempotency-Key", "k"}, answer{status: 503}, never},
+		{preset.Stripe, "POST /v1/charges", nil, answer{status: 429}, soon},
+		{preset.Stripe, "POST /v1/charges", key, answer{409, `{"error":{"code":"idempotency_key_in_use"}}`, nil}, soon},
+		{preset.Stripe, "POST /v1/charges", key, answer{409, `{"error":{"code":"other"}}`, nil}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{400, `{"error":{"type":"idempotency_error"}}`, nil}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{400, "", []string{"Stripe-Should-Retry", "true"}}, soon},
+		{preset.Stripe, "POST /v1/charges", nil, answer{500, "", []string{"Stripe-Should-Retry", "true"}}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{500, "", []string{"Stripe-Should-Retry", "false"}}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{201, "", []string{"Stripe-Should-Retry", "true"}}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{status: 402}, never},
+
+		{preset.GitHub, "POST /repos", nil, answer{403, `{"message":"API rate limit exceeded"}`, spent}, 30 * time.Second},
+		{preset.GitHub, "GET /repos", nil, answer{403, "", spent}, 30 * time.Second},
+		{preset.GitHub, "GET /repos", nil, answer{403, "", inASecond}, time.Second},
+		{preset.GitHub, "GET /repos", nil, answer{403, `{"message":"You have exceeded a secondary rate limit."}`, nil}, time.Minute},
+		{preset.GitHub, "GET /repos", nil, answer{status: 429}, time.Minute},
+		{preset.GitHub, "GET /repos", nil, answer{403, denied, nil}, never},
+		{preset.GitHub, "GET /repos", nil, answer{403, denied, spent}, never},
+		{preset.GitHub, "GET /repos", nil, answer{status: 502}, soon},
+		{preset.GitHub, "POST /repos", key, answer{status: 502}, never},
+
+		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"code":"rate_limit_exceeded"}}`, inASecond}, time.Second},
+		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"type":"insufficient_quota"}}`, inASecond}, never},
+		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"code":"project_spend_limit_exceeded"}}`, nil}, never},
+		{preset.OpenAI, "POST /v1/responses", key, answer{500, "", []string{"X-Should-Retry", "true"}}, never},
+		{preset.OpenAI, "GET /v1/models", nil, answer{409, "", []string{"X-Should-Retry", "true"}}, soon},
+
+		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 529}, soon},
+		{preset.Anthropic, "POST /v1/messages", nil, answer{529, "", []string{"X-Should-Retry", "false"}}, never},
+		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 502}, never},
+		{preset.Anthropic, "POST /v1/messages/batches", nil, answer{529, "", []string{"X-Should-Retry", "true"}}, never},
+		{preset.Anthropic, "POST /v1/messages/batches", nil, answer{429, "", inASecond}, time.Second},
+		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 429}, never},
+		{preset.Anthropic, "GET /v1/models", nil, answer{status: 529}, soon},
+
+		{preset.Slack, "POST /api/chat.postMessage", nil, answer{429, "", inASecond}, time.Second},
+		{preset.Slack, "POST /api/chat.postMessage", key, answer{status: 503}, never},
+
+		{preset.Neon, "POST /projects", nil, answer{status: 423}, soon},
+		{preset.Neon, "DELETE /projects/p", nil, answer{status: 503}, soon},
+		{preset.Neon, "DELETE /projects/p", nil, answer{status: 502}, never},
+		{preset.Neon, "PUT /projects/p", nil, answer{}, never},
+		{preset.Neon, "GET /projects", nil, answer{}, soon},
+	} {
+		t.Run(fmt.Sprint(i, " ", tc.policy().Name, " ", tc.request, " ", tc.answer.status), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				transport, _ := vendor(t, tc.policy(), tc.answer)
+				start := time.Now()
+				status, body, _ := call(t, transport, tc.request, tc.header...)
+				if tc.wait == never {
+					assert.Equal(t, answer{status: tc.answer.status, body: tc.answer.body}, answer{status: status, body: body})
+					return
+				}
+				assert.Equal(t, 200, status)
+				assert.WithinRange(t, time.Now(), start.Add(tc.wait), start.Add(tc.wait+5*time.Second))
+			})
+		})
+	}
+}
+
+func TestNeonOutlastsProvisioning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport, mock := vendor(t, preset.Neon(), slices.Repeat([]answer{{status: 423}}, 99)...)
+		start := time.Now()
+		status, _, _ := call(t, transport, "POST /projects/p/branches")
+		assert.Equal(t, 423, status)
+		assert.Equal(t, 24, mock.GetTotalCallCount())
+		assert.Greater(t, time.Since(start), 2*time.Minute)
+	})
+}
+
+func TestWhoSharesAQuota(t *testing.T) {
+	type request struct {
+		line   string
+		header []string
+	}
+	a, b := []string{"Authorization", "a"}, []string{"Authorization", "b"}
+	for _, tc := range []struct {
+		policy        func() httpretry.Policy
+		limited, same request
+		others        []request
+	}{
+		{preset.Stripe, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}, {"GET /a", append([]string{"Stripe-Account", "x"}, a...)}}},
+		{preset.GitHub, request{"GET /repos", a}, request{"GET /user", a}, []request{{"GET /repos", b}, {"GET /search/issues", a}, {"POST /api/graphql", a}}},
+		{preset.OpenAI, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}}},
+		{preset.Anthropic, request{"GET /a", []string{"X-Api-Key", "a"}}, request{"GET /b", []string{"X-Api-Key", "a"}}, []request{{"GET /a", []string{"X-Api-Key", "b"}}}},
+		{preset.Slack, request{"POST /a n=1&token=a", nil}, request{"POST /a n=2&token=a", nil}, []request{{"POST /a token=b", nil}, {"POST /b token=a", nil}}},
+		{preset.Neon, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}}},
+	} {
+		t.Run(tc.policy().Name, func(t *testing.T) {
+			transport, _ := vendor(t, tc.policy(), answer{429, "", []string{"Retry-After", "3000"}})
+			_, _, err := call(t, transport, tc.limited.line, tc.limited.header...)
+			require.NoError(t, err)
+			_, _, err = call(t, transport, tc.same.line, tc.same.header...)
+			require.ErrorIs(t, err, httpretry.ErrThrottled)
+			for _, other := range tc.others {
+				_, _, err = call(t, transport, other.line, other.header...)
+				require.NoError(t, err, other)
+			}
+		})
+	}
+}
+
+type stateError string
+
+func (e stateError) Error() string    { return string(e) }
+func (e stateError) SQLState() string { return string(e) }
+
+func TestSQL(t *testing.T) {
+	for want, errs := range map[int][]error{
+		10: {
+			stateError("40001"), stateError("40P01"), stateError("53300"), stateError("57P03"),
+			&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, &net.DNSError{IsTimeout: true},
+		},
+		1: {
+			stateError("23505"), stateError("40002"), stateError("40003"), stateError("08006"), stateError("08007"), stateError("57P01"),
+			&net.OpError{Op: "read", Err: syscall.ECONNRESET}, &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}},
+			io.ErrUnexpectedEOF, context.DeadlineExceeded, errors.New("insufficient funds"),
+		},
+	} {
+		for _, failure := range errs {
+			synctest.Test(t, func(t *testing.T) {
+				r, err := httpretry.NewRetrier(httpretry.Config{Policy: preset.SQL()})
+				require.NoError(t, err)
+				runs, err := httpretry.Do(t.Context(), r, func(ctx context.Context) (int, error) {
+					return httpretry.AttemptNumber(ctx), fmt.Errorf("transfer: %w", failure)
+				})
+				require.ErrorIs(t, err, failure)
+				assert.Equal(t, want, runs, failure)
+			})
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package preset
+
+import (
+	"errors"
+	"net"
+	"time"
+
+	"github.com/httpretry/httpretry"
+)
+
+// SQL is for a [httpretry.Retrier] whose operation is one whole transaction. It
+// works with any driver whose errors have a SQLState method, such as pgx and
+// lib/pq.
+//
+// It retries only what the database has certainly rolled back or never saw: a
+// deadlock, a serialization failure, and a connection that was never made. All
+// else stops, including a constraint violation, and a connection lost during a
+// commit, whose outcome is unknown.
+func SQL() httpretry.Policy {
+	return httpretry.Policy{
+		Name:        "sql",
+		MaxAttempts: 10,
+		Backoff:     httpretry.Backoff{Initial: 20 * time.Millisecond, Multiplier: 2, Max: 5 * time.Second, Jitter: 1},
+		Classify:    classifySQL,
+	}
+}
+
+type sqlError interface {
+	error
+	SQLState() string
+}
+
+func classifySQL(a httpretry.Attempt) httpretry.Decision {
+	if a.Err == nil {
+		return noOpinion
+	}
+	if err, ok := errors.AsType[sqlError](a.Err); ok {
+		switch err.SQLState() {
+		case "40001", // serialization_failure
+			"40P01", // deadlock_detected
+			"53300", // too_many_connections
+			"57P03", // cannot_connect_now: the server is starting or stopping
+			"08001", // sqlclient_unable_to_establish_sqlconnection
+			"08004": // sqlserver_rejected_establishment_of_sqlconnection
+			return retry
+		}
+		return stop
+	}
+	if dns, ok := errors.AsType[*net.DNSError](a.Err); ok {
+		if dns.IsTemporary || dns.IsTimeout {
+			return retry
+		}
+		return stop
+	}
+	if op, ok := errors.AsType[*net.OpError](a.Err); ok && op.Op == "dial" {
+		return retry
+	}
+	return stop
+}
