@@ -1,0 +1,220 @@
+// Package policyfile reads policies from YAML or JSON.
+//
+//	default:
+//	  attemptTimeout: 5s
+//	hosts:
+//	  api.stripe.com: {base: stripe}
+//	  "*.internal": {base: quick, maxAttempts: 2}
+//	named:
+//	  quick:
+//	    backoff: {initial: 50ms, jitter: off}
+//
+// The fields are those of [httpretry.Policy], in lowerCamelCase. One that is
+// left out inherits; 0 and off mean none. "base" starts a policy from a named
+// one or from a preset.
+package policyfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
+)
+
+// File is the policies of one file, all valid.
+type File struct {
+	Default httpretry.Policy            // for Config.Policy
+	Hosts   map[string]httpretry.Policy // for Config.Hosts
+	Named   map[string]httpretry.Policy // for a Retrier, say; each has its key as its Name
+}
+
+const maxSize = 1 << 20
+
+// Load reads a file of at most 1 MiB. An error gives the line of the first
+// fault, and what is allowed there.
+func Load(r io.Reader) (*File, error) {
+	root, err := parse(r)
+	if err != nil {
+		return nil, fmt.Errorf("policyfile: %w", err)
+	}
+	l := loader{checker: httpretry.Wrap(nil), definitions: map[string]value{}, named: map[string]httpretry.Policy{}, resolving: map[string]bool{}}
+	f, err := l.file(value{node: root, work: new(maxValues)})
+	if err != nil {
+		return nil, fmt.Errorf("policyfile: %w", err)
+	}
+	return f, nil
+}
+
+func parse(r io.Reader) (*yaml.Node, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxSize {
+		return nil, errors.New("the file is over the limit of 1 MiB")
+	}
+	root := &yaml.Node{Kind: yaml.MappingNode}
+	for decoder, seen := yaml.NewDecoder(bytes.NewReader(data)), false; ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, explain(err, data)
+		case isNull(doc.Content[0]):
+		case seen:
+			return nil, fmt.Errorf("line %d: a second document begins; want one", doc.Line)
+		default:
+			root, seen = doc.Content[0], true
+		}
+	}
+}
+
+// explain names the two slips for which YAML's own words are no help.
+func explain(err error, data []byte) error {
+	switch text := err.Error(); {
+	case strings.Contains(text, "cannot start any token") && bytes.Contains(data, []byte("\t")):
+		return fmt.Errorf("%w (YAML is indented with spaces, not tabs)", err)
+	case strings.Contains(text, "expected alphabetic") && bytes.Contains(data, []byte("*.")):
+		return fmt.Errorf("%w (a key that starts with * needs quotes)", err)
+	}
+	return err
+}
+
+type loader struct {
+	checker     *httpretry.Transport // has the rules for what is valid
+	definitions map[string]value     // under "named"
+	named       map[string]httpretry.Policy
+	resolving   map[string]bool
+}
+
+func (l *loader) file(root value) (*File, error) {
+	sections := map[string]value{}
+	err := root.each(func(key string, v value) error {
+		if key != "default" && key != "hosts" && key != "named" {
+			return v.unknown("default", "hosts", "named")
+		}
+		sections[key] = v
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	var names []string
+	err = sections["named"].each(func(name string, v value) error {
+		l.definitions[name], names = v, append(names, name)
+		return nil
+	})
+	for i := 0; err == nil && i < len(names); i++ {
+		_, err = l.resolve(names[i])
+	}
+	f := &File{Named: l.named}
+	if err == nil {
+		f.Default, err = l.policy(sections["default"], "")
+	}
+	if err == nil {
+		f.Hosts, err = l.hosts(sections["hosts"])
+	}
+	return f, err
+}
+
+func (l *loader) hosts(section value) (map[string]httpretry.Policy, error) {
+	hosts, keysOnly, places := map[string]httpretry.Policy{}, map[string]httpretry.Policy{}, map[string]value{}
+	err := section.each(func(key string, v value) (err error) {
+		keysOnly[key], places[strconv.Quote(key)] = httpretry.Policy{}, v
+		hosts[key], err = l.policy(v, "")
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if bad, ok := errors.AsType[fault](l.checker.SetPolicies(httpretry.Policy{}, keysOnly)); ok {
+		_, key, allowed := bad.Fault()
+		return nil, fmt.Errorf("line %d: a key of hosts is %s; want %s", places[key].line, clip(key), allowed)
+	}
+	return hosts, nil
+}
+
+func (l *loader) resolve(name string) (httpretry.Policy, error) {
+	if p, done := l.named[name]; done {
+		return p, nil
+	}
+	l.resolving[name] = true
+	defer delete(l.resolving, name)
+	p, err := l.policy(l.definitions[name], name)
+	l.named[name] = p
+	return p, err
+}
+
+var presets = map[string]func() httpretry.Policy{
+	"stripe": preset.Stripe, "github": preset.GitHub, "openai": preset.OpenAI, "anthropic": preset.Anthropic,
+	"slack": preset.Slack, "neon": preset.Neon, "sql": preset.SQL,
+}
+
+// base returns a copy of the policy that v names. A named policy hides a preset
+// of the same name, except from itself.
+func (l *loader) base(v value, self string) (p httpretry.Policy, err error) {
+	name := v.text()
+	_, defined := l.definitions[name]
+	switch fromPreset := presets[strings.ToLower(name)]; {
+	case fromPreset != nil && (!defined || name == self):
+		return fromPreset(), nil
+	case !defined:
+		return p, v.want("a policy under named, or one of the presets: " + strings.Join(slices.Sorted(maps.Keys(presets)), ", "))
+	case l.resolving[name]:
+		return p, v.want("a base that is not circular, but this one leads back to " + clip(strconv.Quote(self)))
+	}
+	if p, err = l.resolve(name); err != nil {
+		return p, err
+	}
+	p.Statuses, p.NotApplied = slices.Clone(p.Statuses), slices.Clone(p.NotApplied)
+	p.Methods, p.IdempotencyHeaders = slices.Clone(p.Methods), slices.Clone(p.IdempotencyHeaders)
+	if p.Throttle != nil {
+		p.Throttle = new(*p.Throttle)
+	}
+	return p, v.spend(len(p.Statuses) + len(p.NotApplied) + len(p.Methods) + len(p.IdempotencyHeaders))
+}
+
+// A fault is how package httpretry reports a bad field.
+type fault interface {
+	error
+	Fault() (field, value, allowed string)
+}
+
+// policy reads the policy at v, whose name is empty unless it is a named one.
+func (l *loader) policy(v value, name string) (p httpretry.Policy, err error) {
+	err = v.each(func(key string, v value) (err error) {
+		if key == "base" {
+			p, err = l.base(v, name)
+		}
+		return err
+	})
+	if err != nil {
+		return p, err
+	}
+	p.Name, v.read = name, map[string]value{}
+	if err := policyFields.read(v, &p); err != nil {
+		return p, err
+	}
+
+	bad, ok := errors.AsType[fault](l.checker.SetPolicies(p, nil))
+	if !ok {
+		return p, nil
+	}
+	field, got, allowed := bad.Fault()
+	field, allowed = lowerCamel(strings.TrimPrefix(field, "Policy.")), lowerCamel(allowed)
+	if at, ok := v.read[v.path+"."+field]; ok {
+		return p, at.want(allowed)
+	}
+	return p, fmt.Errorf("line %d: %s.%s is %s, from its base; want %s", v.line, clip(v.path), field, got, allowed)
+}
