@@ -18,6 +18,7 @@ type lane struct {
 	mu       sync.Mutex
 	queued   int
 	next     time.Time // no turn comes sooner
+	guessed  bool      // next follows from the learned pace
 	resume   time.Time // the end of the last pause
 	bookings int       // turns, from next on, that the Store has given us
 	pace     pace
@@ -58,21 +59,22 @@ func (l *lane) leave(atHead bool) {
 	}
 }
 
-// take gives the head its turn, if that is near and not after limit. If shared,
+// take gives the head its turn, if that is near and not after limit. With a Store,
 // the turn must have been booked; else take says how many to book, so that one
 // round trip serves all whose turns are near.
-func (l *lane) take(rate float64, shared bool, limit time.Time) (turn time.Time, toBook int, taken bool) {
+func (l *lane) take(rate float64, store storeState, limit time.Time) (turn time.Time, toBook int, taken bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
 	if turn = latest(l.next, now); turn.Sub(now) > lead || l.next.After(limit) && l.next.After(now) {
 		return turn, 0, false
 	}
-	if rate == 0 {
-		rate = l.pace.at(turn)
+	// Cut off from its Store, a process cannot know its share of the rate.
+	gap, learned := interval(rate), interval(l.pace.at(turn))
+	if l.guessed = (rate == 0 || store == storeDown) && learned > gap; l.guessed {
+		gap = learned
 	}
-	gap := interval(rate)
-	if shared && (l.bookings == 0 || now.Sub(l.next) > 2*lead) {
+	if store == storeUp && (l.bookings == 0 || now.Sub(l.next) > 2*lead) {
 		return turn, min(l.queued, 1+int(2*lead/max(gap, 1))), false
 	}
 	l.bookings, l.next = max(l.bookings-1, 0), turn.Add(gap)
@@ -120,7 +122,10 @@ func (l *lane) pause(d time.Duration, sent time.Time) bool {
 	if !sent.Before(l.resume) || !l.pace.stopped.IsZero() {
 		l.pace.stop(now, until)
 	}
-	l.resume, l.next, l.bookings = until, latest(l.next, until), 0
+	if l.guessed || until.After(l.next) { // the server's word beats our guess
+		l.next = until
+	}
+	l.resume, l.bookings = until, 0
 	return true
 }
 

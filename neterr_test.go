@@ -380,3 +380,10 @@ func TestErrorsFromOtherSystems(t *testing.T) {
 	assert.Equal(t, httpretry.ReasonPermanent, reasonFor(t, httpretry.Permanent(io.EOF)))
 	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, &url.Error{Err: fmt.Errorf("token: %w", os.ErrDeadlineExceeded)}))
 }
+
+func TestFailedPOSTOfALayerBelowIsNotRepeated(t *testing.T) {
+	dial := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+	assert.Equal(t, httpretry.ReasonUnsafe, reasonFor(t, &url.Error{Op: "Post", URL: "https://auth.test/token", Err: io.EOF}))
+	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, &url.Error{Op: "Post", URL: "https://auth.test/token", Err: dial}))
+	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, &url.Error{Op: "Post", URL: testURL, Err: io.EOF}), "it is our own request")
+}

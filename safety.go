@@ -2,9 +2,11 @@ package httpretry
 
 import (
 	"cmp"
+	"errors"
+	"net"
 	"net/http"
+	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -53,20 +55,17 @@ func (s safety) allowsRepeat(last outcome) bool {
 	refused := last.status/100 == 4 || last.status == http.StatusServiceUnavailable
 	return s == always || last.notApplied || s == ifRefused && refused
 }
-
-// isSDKRetry reports whether an SDK above us has marked h as a retry of its own.
-func isSDKRetry(h http.Header) bool {
-	above := func(number string, floor int) bool {
-		if number == "" {
-			return false
-		}
-		n, err := strconv.Atoi(number)
-		return err == nil && n > floor
+// sideEffect reports whether err is that of another request, made by a layer
+// below us, which may have taken effect: an OAuth refresh that has spent its
+// token, say. A retry of ours would repeat that one too.
+func sideEffect(err error, ours *url.URL) bool {
+	failed, ok := errors.AsType[*url.Error](err)
+	if !ok || failed.Op != "Post" && failed.Op != "Patch" {
+		return false
 	}
-	for field := range strings.SplitSeq(h.Get("Amz-Sdk-Request"), ";") {
-		if attempt, ok := strings.CutPrefix(strings.TrimSpace(field), "attempt="); ok {
-			return above(attempt, 1)
-		}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return false
 	}
-	return above(h.Get("X-Stainless-Retry-Count"), 0)
+	theirs, err := url.Parse(failed.URL)
+	return err != nil || theirs.Host != ours.Host || theirs.Path != ours.Path
 }

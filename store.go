@@ -32,17 +32,28 @@ type storeGuard struct {
 	probe atomic.Pointer[time.Time] // when to try again; nil while the Store is up
 }
 
-// available reports whether to use the Store. While it is down, available now
-// and then checks on it in the background, so no call waits for that.
-func (g *storeGuard) available(x *exchange) bool {
+type storeState int
+
+const (
+	noStore storeState = iota
+	storeUp
+	storeDown
+)
+
+// state checks now and then on a Store that is down, in the background, so that
+// no call waits for that.
+func (g *storeGuard) state(x *exchange) storeState {
 	if g == nil {
-		return false
+		return noStore
 	}
 	due := g.probe.Load()
-	if due != nil && time.Now().After(*due) && g.probe.CompareAndSwap(due, new(time.Now().Add(probeInterval))) {
+	if due == nil {
+		return storeUp
+	}
+	if time.Now().After(*due) && g.probe.CompareAndSwap(due, new(time.Now().Add(probeInterval))) {
 		go g.check(call{engine: x.engine, policy: x.policy, ctx: context.WithoutCancel(x.ctx)}, x.lane.key)
 	}
-	return due == nil
+	return storeDown
 }
 
 func (g *storeGuard) check(c call, key string) {
@@ -73,7 +84,7 @@ func (g *storeGuard) pause(x *exchange, d time.Duration) {
 }
 
 func (g *storeGuard) use(ctx context.Context, x *exchange, f func(context.Context) error) bool {
-	if !g.available(x) {
+	if g.state(x) != storeUp {
 		return false
 	}
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
