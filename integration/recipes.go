@@ -1,0 +1,60 @@
+// Package integration tests httpretry under real SDKs and against real servers.
+// This file holds the recipes that docs/sdks.md shows.
+package integration
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/google/go-github/v93/github"
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stripe/stripe-go/v85"
+	"golang.org/x/oauth2"
+
+	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
+)
+
+func retrying(policy httpretry.Policy) *http.Client {
+	transport, err := httpretry.New(httpretry.Config{Policy: policy, Registerer: prometheus.DefaultRegisterer})
+	if err != nil {
+		panic(err) // a policy that is written in the code
+	}
+	return &http.Client{Transport: transport}
+}
+
+// noRedirects hands a redirect to the SDK, as its own client would.
+func noRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+func newStripe(key string, config stripe.BackendConfig) *stripe.Client {
+	policy := preset.Stripe()
+	policy.AttemptTimeout = 80 * time.Second
+	config.HTTPClient = retrying(policy)
+	config.MaxNetworkRetries = stripe.Int64(0)
+	return stripe.NewClient(key, stripe.WithBackends(stripe.NewBackendsWithConfig(&config)))
+}
+
+func newGitHub(opts ...github.ClientOptionsFunc) (*github.Client, error) {
+	return github.NewClient(append(opts, github.WithHTTPClient(retrying(preset.GitHub())))...)
+}
+
+func newOpenAI(opts ...option.RequestOption) openai.Client {
+	return openai.NewClient(append(opts, option.WithHTTPClient(retrying(preset.OpenAI())), option.WithMaxRetries(0))...)
+}
+
+func newS3(options s3.Options) *s3.Client {
+	client := retrying(httpretry.Policy{Name: "s3", MaxAttempts: 1})
+	client.CheckRedirect = noRedirects
+	options.HTTPClient = client
+	return s3.New(options)
+}
+
+func newOAuth2(ctx context.Context, config oauth2.Config, token *oauth2.Token) *http.Client {
+	config.Endpoint.AuthStyle = oauth2.AuthStyleInHeader // or InParams: whichever the provider takes
+	ctx = context.WithValue(ctx, oauth2.HTTPClient, retrying(httpretry.Policy{Name: "oauth2"}))
+	return config.Client(ctx, token)
+}
