@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
+	"math/rand/v2"
 	"net/http"
 	"runtime"
 	"strings"
@@ -65,6 +67,23 @@ func TestScenarios(t *testing.T) {
 
 	check(sim.Scenario{Name: "a herd of 4,000", Workers: 4000, Calls: 4000, Server: sim.FailsFirst(2)}, bounds{0, 3, nil})
 	check(sim.Scenario{Name: "quick 504s", Rate: 200, Duration: time.Minute, Server: sim.Flaky(0.15, 504)}, bounds{0.1, 1.2, nil})
+	check(sim.Scenario{Name: "a restart, and little to spare after it", Rate: 200, Duration: time.Minute, Timeout: time.Second, Server: func() sim.Server {
+		outage, queue := sim.Restart.Server(), sim.Queue(300, 0, 0)()
+		return func(now time.Duration, attempt int) sim.Answer {
+			if a := outage(now, attempt); a.Status != 200 {
+				return a
+			}
+			return queue(now, attempt)
+		}
+	}}, bounds{0.2, 1.1, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 15*time.Second) }})
+	check(sim.Scenario{Name: "half dead, and latencies far apart", Rate: 200, Duration: time.Minute, Server: func() sim.Server {
+		flaky, random := sim.HalfDead.Server(), rand.New(rand.NewPCG(3, 4))
+		return func(now time.Duration, attempt int) sim.Answer {
+			a := flaky(now, attempt)
+			a.Delay = time.Duration(math.Exp(1.2*random.NormFloat64()) * float64(100*time.Millisecond))
+			return a
+		}
+	}}, bounds{4.5, 2, nil})
 	slow := sim.Restart
 	slow.Name, slow.RoundTrip = "a restart, 2 s away", 2*time.Second
 	check(slow, bounds{0.2, 1.2, nil})

@@ -120,6 +120,17 @@ func (c *call) retrying(last outcome, wait time.Duration) {
 }
 
 func (c *call) ended(last outcome, reason Reason) {
+	if c.scope != nil && c.scope.call.Report != nil {
+		attempts := c.attempts
+		if c.resuming {
+			attempts-- // the one that was cut has been counted
+		}
+		c.scope.call.Report.add(attempts, c.waited, reason)
+	}
+	if reason == "" && c.attempts == 1 && c.waited == 0 {
+		c.succeeded(c.ctx, c.policy, c.method, c.host(), last.status)
+		return
+	}
 	if c.canceled != nil {
 		last = outcome{err: c.canceled}
 	}
@@ -133,21 +144,11 @@ func (c *call) ended(last outcome, reason Reason) {
 	if reason != "" {
 		e.Cause = last.cause()
 	}
-	if c.scope != nil && c.scope.call.Report != nil {
-		attempts := c.attempts
-		if c.resuming {
-			attempts-- // the one that was cut has been counted
-		}
-		c.scope.call.Report.add(attempts, c.waited, reason)
-	}
 	c.emit(e)
 }
 
 func (c *call) emit(e Event) {
-	e.Policy, e.Method, e.Attempt, e.Resume = c.policy.Name, c.method, c.attempts, c.resuming
-	if c.url != nil {
-		e.Host = c.url.Host
-	}
+	e.Policy, e.Method, e.Host, e.Attempt, e.Resume = c.policy.Name, c.method, c.host(), c.attempts, c.resuming
 	c.policy.meters.record(&e)
 	if e.Kind != EventSuccess || e.Attempt > 1 {
 		c.history.add(e)
@@ -158,6 +159,13 @@ func (c *call) emit(e Event) {
 	if c.onEvent != nil {
 		c.onEvent(c.ctx, e)
 	}
+}
+
+func (c *call) host() string {
+	if c.url == nil {
+		return ""
+	}
+	return c.url.Host
 }
 
 func logEvent(ctx context.Context, logger *slog.Logger, e *Event) {

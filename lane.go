@@ -14,6 +14,7 @@ const lead = 10 * time.Millisecond
 type lane struct {
 	key  string
 	head chan struct{} // holds a token while no call is at the head
+	news chan struct{} // tells the call at the head of a pause
 
 	mu       sync.Mutex
 	queued   int
@@ -25,7 +26,7 @@ type lane struct {
 }
 
 func newLane(key quotaKey) *lane {
-	l := &lane{key: hex.EncodeToString(key[:16]), head: make(chan struct{}, 1)}
+	l := &lane{key: hex.EncodeToString(key[:16]), head: make(chan struct{}, 1), news: make(chan struct{}, 1)}
 	l.head <- struct{}{}
 	return l
 }
@@ -126,6 +127,10 @@ func (l *lane) pause(d time.Duration, sent time.Time) bool {
 		l.next = until
 	}
 	l.resume, l.bookings = until, 0
+	select {
+	case l.news <- struct{}{}:
+	default:
+	}
 	return true
 }
 

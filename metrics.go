@@ -75,11 +75,7 @@ func (m *meters) record(e *Event) {
 	if m == nil || e.Kind == EventRetry {
 		return
 	}
-	switch kind := e.CallKind(); kind {
-	case "":
-	case successfulWithoutRetry:
-		m.firstTime.Inc()
-	default:
+	if kind := e.CallKind(); kind != "" {
 		m.all.calls.WithLabelValues(e.Policy, kind).Inc()
 	}
 	for _, cause := range e.Retries {

@@ -385,5 +385,7 @@ func TestFailedPOSTOfALayerBelowIsNotRepeated(t *testing.T) {
 	dial := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	assert.Equal(t, httpretry.ReasonUnsafe, reasonFor(t, &url.Error{Op: "Post", URL: "https://auth.test/token", Err: io.EOF}))
 	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, &url.Error{Op: "Post", URL: "https://auth.test/token", Err: dial}))
-	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, &url.Error{Op: "Post", URL: testURL, Err: io.EOF}), "it is our own request")
+
+	ours := with(t, fail(&url.Error{Op: "Post", URL: testURL, Err: io.EOF}), httpretry.Policy{Backoff: quick})
+	assert.Equal(t, httpretry.ReasonAttempts, send(ours, request(t.Context(), "POST", testURL, nil, "Idempotency-Key", "k")).reason)
 }

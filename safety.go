@@ -55,10 +55,11 @@ func (s safety) allowsRepeat(last outcome) bool {
 	refused := last.status/100 == 4 || last.status == http.StatusServiceUnavailable
 	return s == always || last.notApplied || s == ifRefused && refused
 }
+
 // sideEffect reports whether err is that of another request, made by a layer
 // below us, which may have taken effect: an OAuth refresh that has spent its
 // token, say. A retry of ours would repeat that one too.
-func sideEffect(err error, ours *url.URL) bool {
+func sideEffect(err error, ours *http.Request) bool {
 	failed, ok := errors.AsType[*url.Error](err)
 	if !ok || failed.Op != "Post" && failed.Op != "Patch" {
 		return false
@@ -67,5 +68,5 @@ func sideEffect(err error, ours *url.URL) bool {
 		return false
 	}
 	theirs, err := url.Parse(failed.URL)
-	return err != nil || theirs.Host != ours.Host || theirs.Path != ours.Path
+	return err != nil || !strings.EqualFold(failed.Op, ours.Method) || theirs.Host != ours.URL.Host || theirs.Path != ours.URL.Path
 }

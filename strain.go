@@ -9,6 +9,9 @@ import (
 // each of them, taken alone, looks useful.
 type strain struct {
 	timeout time.Duration // how long the last retry that timed out took
+	latency time.Duration // of the last retries that succeeded, on average
+	usual   time.Duration // the least that this has been
+	samples int
 
 	calls, firstTime, served int     // in this window
 	unaided                  float64 // the share of first attempts that succeeds when we do not push
@@ -16,7 +19,8 @@ type strain struct {
 }
 
 const (
-	strainWindow = 200 // calls
+	strainWindow   = 200 // calls
+	latencySamples = 16
 	// leastTimeout is the least wait that speaks of a queue, not of a quick refusal.
 	leastTimeout = 250 * time.Millisecond
 )
@@ -33,6 +37,19 @@ func (s *strain) costly(last outcome, took time.Duration) bool {
 // slow reports whether a retry that succeeded came near to timing out, a sign
 // that the server's queue is filling up.
 func (s *strain) slow(took time.Duration) bool { return s.timeout > 0 && took > s.timeout/2 }
+
+// timed takes in how long a retry that succeeded took.
+func (s *strain) timed(took time.Duration) {
+	s.samples = min(s.samples+1, latencySamples)
+	s.latency += (took - s.latency) / time.Duration(s.samples)
+	if s.samples < latencySamples || s.latency < s.usual {
+		s.usual = s.latency
+	}
+}
+
+// queueing reports whether retries have become much slower than they were, so
+// that more of them at once would only lengthen the server's queue.
+func (s *strain) queueing() bool { return s.latency > 3*s.usual+50*time.Millisecond }
 
 // first counts the outcome of a call's first attempt.
 //
@@ -54,5 +71,6 @@ func (s *strain) first(ok bool) {
 		s.unaided += (share - s.unaided) / 4
 	}
 	s.shedding = 1-share > 1.5*(1-s.unaided)+0.05
+	s.usual += s.usual / 50 // a server may have become slower for good
 	s.calls, s.firstTime, s.served = 0, 0, 0
 }

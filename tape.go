@@ -4,6 +4,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +17,7 @@ import (
 type tape struct {
 	src   io.ReadCloser
 	limit int
-	hint  int // the likely length, or zero
+	hint  int // the likely length
 
 	mu        sync.Mutex
 	changed   sync.Cond
@@ -28,9 +29,12 @@ type tape struct {
 	closed    bool
 }
 
-func newTape(src io.ReadCloser, limit, length int64) *tape {
-	t := &tape{src: src, limit: int(min(max(limit, 0), math.MaxInt/8))}
-	t.hint = int(min(max(length, 0), maxHeld))
+// load readies a new tape for src, whose length is unknown unless positive.
+func (t *tape) load(src io.ReadCloser, limit, length int64) *tape {
+	t.src, t.limit, t.hint = src, int(min(max(limit, 0), math.MaxInt/8)), int(min(length, maxHeld))
+	if length <= 0 {
+		t.hint = int(min(limit/512, 2<<10))
+	}
 	t.changed.L = &t.mu
 	return t
 }
@@ -50,7 +54,7 @@ func (t *tape) run() {
 	defer t.mu.Unlock()
 	for len(t.buf) < t.need && t.err == nil {
 		if len(t.buf) == cap(t.buf) {
-			size := min(max(4*len(t.buf), t.hint+1, 512), t.limit+1)
+			size := min(max(4*len(t.buf), t.hint+1, 64), t.limit+1)
 			if size > t.limit/2 {
 				size = t.limit + 1
 			}
@@ -89,6 +93,7 @@ func (t *tape) peek(n int, timeout time.Duration) []byte {
 
 // awaitIdle waits for the recording to stop, for at most timeout.
 func (t *tape) awaitIdle(timeout time.Duration) {
+	runtime.Gosched() // often all that the recorder needs, which saves a timer
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.recording || timeout <= 0 {

@@ -62,7 +62,7 @@ func newUpload(req *http.Request, limit int64) (*upload, io.ReadCloser) {
 	if req.ContentLength > limit {
 		limit = 0
 	}
-	t := newTape(req.Body, limit, req.ContentLength)
+	t := new(tape).load(req.Body, limit, req.ContentLength)
 	u.source = tapeSource{t}
 	return u, u.newPass(&cursor{tape: t})
 }

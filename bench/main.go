@@ -1,0 +1,47 @@
+// Bench measures httpretry beside its peers, prints the tables of
+// docs/benchmarks.md and draws its picture. It fails if a target is missed.
+//
+//	go run .                    # everything
+//	go run . -test.run Budget   # one section
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// Virtual time needs a *testing.T, so the sections run as tests.
+func main() {
+	testing.Main(regexp.MatchString, []testing.InternalTest{
+		{Name: "Budget", F: budget},
+		{Name: "Picture", F: picture},
+		{Name: "Sweep", F: sweep},
+		{Name: "Throttle", F: throttle},
+		{Name: "Hedging", F: hedging},
+		{Name: "Cost", F: cost},
+		{Name: "Loopback", F: loopback},
+		{Name: "Do", F: do},
+		{Name: "Download", F: download},
+	}, nil, nil)
+}
+
+// heading starts a Markdown table.
+func heading(title string, columns ...string) {
+	fmt.Printf("\n## %s\n\n", title)
+	row(columns...)
+	fmt.Println(strings.Repeat("|---", len(columns)) + "|")
+}
+
+func row(cells ...string) { fmt.Println("|", strings.Join(cells, " | "), "|") }
+
+// verdict returns the target's text, and fails the run if it was not met.
+func verdict(t *testing.T, target string, met bool) string {
+	t.Helper()
+	if !met {
+		t.Fail()
+		return target + " **MISSED**"
+	}
+	return target
+}
