@@ -1,0 +1,44 @@
+package httpretry_test
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry"
+)
+
+func TestQueriesNameOnlyWhatExists(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	get(build(t, httpretry.Config{Base: answer(503), Registerer: registry, Policy: httpretry.Policy{Backoff: quick}}), testURL)
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	exists := map[string]bool{}
+	for _, family := range families {
+		exists[family.GetName()] = true
+		for _, m := range family.GetMetric() {
+			for _, label := range m.GetLabel() {
+				exists[label.GetName()+"="+label.GetValue()] = true
+			}
+		}
+	}
+
+	for _, file := range []string{"deploy/dashboard.json", "deploy/alerts.yml", "docs/observability.md"} {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		assert.Equal(t, file == "deploy/dashboard.json", json.Valid(text))
+		names := regexp.MustCompile(`httpretry_\w+`).FindAllString(string(text), -1)
+		require.NotEmpty(t, names)
+		for _, match := range regexp.MustCompile(`(kind|reason)=\\?"(\w+)`).FindAllStringSubmatch(string(text), -1) {
+			names = append(names, match[1]+"="+match[2])
+		}
+		for _, name := range names {
+			assert.True(t, exists[name], "%s names %s", file, name)
+		}
+	}
+}
