@@ -42,7 +42,7 @@ func (p *pass) Read(b []byte) (int, error) {
 	}
 
 	n, err := p.src.Read(b)
-	eof := err == io.EOF //nolint:errorlint // only a bare EOF is a clean end
+	eof := err == io.EOF
 	switch {
 	case p.closed.Load(): // a closed body may claim a clean end
 		return 0, http.ErrBodyReadAfterClose

@@ -100,7 +100,7 @@ func TestAWaitFreesTheConnection(t *testing.T) {
 	s := serve(t, false, func(w http.ResponseWriter, r *http.Request, _ int) {
 		if r.URL.Path == "/busy" {
 			w.Header().Set("Retry-After", "100")
-			http.Error(w, "busy", 503)
+			http.Error(w, "busy", http.StatusServiceUnavailable)
 		}
 	})
 	s.base.MaxConnsPerHost = 1
@@ -168,7 +168,7 @@ func TestAttemptTimeout(t *testing.T) {
 	})
 	p := httpretry.Policy{AttemptTimeout: time.Second, Backoff: second, MaxAttempts: 2}
 	virtual(t, "is a timeout", func(t *testing.T) {
-		_, err := (&http.Client{Transport: with(t, hang, p)}).Get(testURL) //nolint:bodyclose // there is none
+		_, err := (&http.Client{Transport: with(t, hang, p)}).Get(testURL)
 		require.ErrorIs(t, err, httpretry.ErrAttemptTimeout)
 		assert.True(t, os.IsTimeout(err))
 	})

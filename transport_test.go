@@ -187,7 +187,7 @@ func TestErrorIsTheBasesOwn(t *testing.T) {
 		assert.Same(t, want, get(httpretry.Wrap(base), testURL).err)
 		assert.Equal(t, 5, base.count())
 
-		_, err := (&http.Client{Transport: httpretry.Wrap(base)}).Get(testURL) //nolint:bodyclose // there is none
+		_, err := (&http.Client{Transport: httpretry.Wrap(base)}).Get(testURL)
 		assert.True(t, os.IsTimeout(err))
 	})
 }
@@ -237,7 +237,7 @@ func TestCancelling(t *testing.T) {
 				},
 			})}
 			for range 10 {
-				_, err := client.Get(s.URL) //nolint:bodyclose // there is none
+				_, err := client.Get(s.URL)
 				assert.True(t, os.IsTimeout(err), err)
 			}
 			assert.Len(t, attempts, 10)
@@ -318,12 +318,12 @@ func TestOddBases(t *testing.T) {
 		}}
 		bare := &http.Response{StatusCode: 503}
 		for _, p := range []httpretry.Policy{{}, p} {
-			resp, err := with(t, fail(nil), p).RoundTrip(request(t.Context(), "GET", testURL, nil)) //nolint:bodyclose // there is none
+			resp, err := with(t, fail(nil), p).RoundTrip(request(t.Context(), "GET", testURL, nil))
 			assert.Nil(t, resp)
 			require.NoError(t, err)
 
 			base := play(func(*http.Request) (*http.Response, error) { return bare, nil })
-			resp, err = with(t, base, p).RoundTrip(&http.Request{URL: &url.URL{}}) //nolint:bodyclose // there is none
+			resp, err = with(t, base, p).RoundTrip(&http.Request{URL: &url.URL{}})
 			require.NoError(t, err)
 			assert.Same(t, bare, resp)
 			assert.Equal(t, 5, base.count())

@@ -34,7 +34,7 @@ func TestOAuth2NeverSpendsARefreshTokenTwice(t *testing.T) {
 	for name, h := range map[string]handler{"503": says(503, `{"error":"temporarily_unavailable"}`), "dropped": drops} {
 		t.Run(name, func(t *testing.T) {
 			tokens := newFake(t, h)
-			_, err := oauth2Client(t, tokens).Get(tokens.URL) //nolint:bodyclose // there is none
+			_, err := oauth2Client(t, tokens).Get(tokens.URL)
 			require.Error(t, err)
 			if name == "503" {
 				require.ErrorAs(t, err, new(*oauth2.RetrieveError))
@@ -51,7 +51,7 @@ func TestOAuth2BelowUsIsNotAskedTwice(t *testing.T) {
 			tokens := newFake(t, h)
 			client := oauth2Client(t, tokens)
 			client.Transport = httpretry.Wrap(client.Transport)
-			_, err := client.Get(tokens.URL) //nolint:bodyclose // there is none
+			_, err := client.Get(tokens.URL)
 			require.Error(t, err)
 			assert.Equal(t, 1, tokens.count())
 		})

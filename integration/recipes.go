@@ -27,9 +27,6 @@ func retrying(policy httpretry.Policy) *http.Client {
 	return &http.Client{Transport: transport}
 }
 
-// noRedirects hands a redirect to the SDK, as its own client would.
-func noRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-
 func newStripe(key string, config stripe.BackendConfig) *stripe.Client {
 	policy := preset.Stripe()
 	policy.AttemptTimeout = 80 * time.Second
@@ -48,7 +45,7 @@ func newOpenAI(opts ...option.RequestOption) openai.Client {
 
 func newS3(options s3.Options) *s3.Client {
 	client := retrying(httpretry.Policy{Name: "s3", MaxAttempts: 1})
-	client.CheckRedirect = noRedirects
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	options.HTTPClient = client
 	return s3.New(options)
 }

@@ -136,7 +136,7 @@ func BenchmarkStripe(b *testing.B) {
 	own := stripeConfig(f)
 	for i, client := range []*stripe.Client{
 		stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&own))),
-		newStripe("sk_test_fake", stripeConfig(f)),
+		newStripe("sk_test_other", stripeConfig(f)),
 	} {
 		b.Run([]string{"its own client", "the recipe"}[i], func(b *testing.B) {
 			for b.Loop() {

@@ -148,7 +148,7 @@ func TestErrorsGiveTheLineAndWhatIsAllowed(t *testing.T) {
 		"default:\n  base: sql\n  backoff: {initial: 100s}": `line 1: default.backoff.max is 5s, from its base; want at least`,
 	} {
 		f, err := policyfile.Load(strings.NewReader(text))
-		assert.ErrorContains(t, err, want) //nolint:testifylint // each case stands alone
+		assert.ErrorContains(t, err, want)
 		assert.Nil(t, f)
 	}
 	_, err := policyfile.Load(iotest.ErrReader(io.ErrClosedPipe))

@@ -38,7 +38,7 @@ func troubled(t require.TestingT, policies int, hosts ...string) *httpretry.Tran
 	require.NoError(t, err)
 	for _, host := range hosts {
 		u := &url.URL{Scheme: "https", User: url.User("SECRET"), Host: host, Path: "/SECRET", RawQuery: "SECRET"}
-		_, err := transport.RoundTrip(&http.Request{URL: u, Header: http.Header{"Authorization": {"SECRET"}}}) //nolint:bodyclose // there is none
+		_, err := transport.RoundTrip(&http.Request{URL: u, Header: http.Header{"Authorization": {"SECRET"}}})
 		require.Error(t, err)
 	}
 	return transport
