@@ -15,7 +15,6 @@
 package policyfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -23,8 +22,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/preset"
@@ -36,8 +33,6 @@ type File struct {
 	Hosts   map[string]httpretry.Policy // for Config.Hosts
 	Named   map[string]httpretry.Policy // for a Retrier, say; each has its key as its Name
 }
-
-const maxSize = 1 << 20
 
 // Load reads a file of at most 1 MiB. An error gives the line of the first
 // fault, and what is allowed there.
@@ -52,42 +47,6 @@ func Load(r io.Reader) (*File, error) {
 		return nil, fmt.Errorf("policyfile: %w", err)
 	}
 	return f, nil
-}
-
-func parse(r io.Reader) (*yaml.Node, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxSize {
-		return nil, errors.New("the file is over the limit of 1 MiB")
-	}
-	root := &yaml.Node{Kind: yaml.MappingNode}
-	for decoder, seen := yaml.NewDecoder(bytes.NewReader(data)), false; ; {
-		var doc yaml.Node
-		switch err := decoder.Decode(&doc); {
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, explain(err, data)
-		case isNull(doc.Content[0]):
-		case seen:
-			return nil, fmt.Errorf("line %d: a second document begins; want one", doc.Line)
-		default:
-			root, seen = doc.Content[0], true
-		}
-	}
-}
-
-// explain names the two slips for which YAML's own words are no help.
-func explain(err error, data []byte) error {
-	switch text := err.Error(); {
-	case strings.Contains(text, "cannot start any token") && bytes.Contains(data, []byte("\t")):
-		return fmt.Errorf("%w (YAML is indented with spaces, not tabs)", err)
-	case strings.Contains(text, "expected alphabetic") && bytes.Contains(data, []byte("*.")):
-		return fmt.Errorf("%w (a key that starts with * needs quotes)", err)
-	}
-	return err
 }
 
 type loader struct {
