@@ -275,6 +275,10 @@ func (s *soak) check(c *soakCall, req *http.Request, p httpretry.Policy, resp *h
 		assert.True(t, err != nil || len(body) == len(c.download) || c.method == "HEAD", "%s: short, and no error", name)
 	}
 	if c.body != nil {
+		// net/http may be closing it on a goroutine of its own.
+		for start := time.Now(); c.body.closes.Load() == 0 && time.Since(start) < 10*time.Second; {
+			time.Sleep(time.Millisecond)
+		}
 		assert.EqualValues(t, 1, c.body.closes.Load(), name)
 	}
 }

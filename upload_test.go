@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -379,4 +380,13 @@ func TestGibibyteUploadStreams(t *testing.T) {
 	assert.Equal(t, "1073741824", got.body)
 	assert.Equal(t, httpretry.ReasonBody, got.reason)
 	assert.Less(t, used, uint64(6<<20))
+}
+
+func TestCancelledUploadReportsTheCancellation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		blocked, _ := io.Pipe()
+		assert.Equal(t, context.Canceled, roundTrip(httpretry.Wrap(play(hang)), request(ctx, "PUT", testURL, blocked)).err)
+	})
 }
