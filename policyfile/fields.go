@@ -26,10 +26,10 @@ var policyFields = fields{
 	"backoff":            backoffFields.read,
 	"maxElapsed":         func(v value, p *policy) error { return duration(v, &p.MaxElapsed) },
 	"attemptTimeout":     func(v value, p *policy) error { return duration(v, &p.AttemptTimeout) },
-	"statuses":           func(v value, p *policy) error { return list(v, &p.Statuses, whole) },
+	"statuses":           func(v value, p *policy) error { return list(v, &p.Statuses, status) },
 	"methods":            func(v value, p *policy) error { return list(v, &p.Methods, word) },
 	"idempotencyHeaders": func(v value, p *policy) error { return list(v, &p.IdempotencyHeaders, word) },
-	"notApplied":         func(v value, p *policy) error { return list(v, &p.NotApplied, whole) },
+	"notApplied":         func(v value, p *policy) error { return list(v, &p.NotApplied, status) },
 	"replayBuffer":       func(v value, p *policy) error { return size(v, &p.ReplayBuffer) },
 	"budget":             readBudget,
 	"throttle":           readThrottle,
@@ -40,21 +40,26 @@ var policyFields = fields{
 var backoffFields = fields{
 	"initial":    func(v value, p *policy) error { return duration(v, &p.Backoff.Initial) },
 	"max":        func(v value, p *policy) error { return duration(v, &p.Backoff.Max) },
-	"multiplier": func(v value, p *policy) error { return number(v, &p.Backoff.Multiplier) },
-	"jitter":     func(v value, p *policy) error { return number(v, &p.Backoff.Jitter) },
+	"multiplier": func(v value, p *policy) error { return number(v, &p.Backoff.Multiplier, "1 or more") },
+	"jitter":     func(v value, p *policy) error { return number(v, &p.Backoff.Jitter, fraction) },
 }
 
 var budgetFields = fields{
-	"ratio":   func(v value, p *policy) error { return number(v, &p.Budget.Ratio) },
+	"ratio":   func(v value, p *policy) error { return number(v, &p.Budget.Ratio, fraction) },
 	"reserve": func(v value, p *policy) error { return whole(v, &p.Budget.Reserve) },
 	"maxWait": func(v value, p *policy) error { return duration(v, &p.Budget.MaxWait) },
 }
 
 var throttleFields = fields{
-	"rate": func(v value, p *policy) error { return number(v, &p.Throttle.Rate) },
+	"rate": func(v value, p *policy) error {
+		return number(v, &p.Throttle.Rate, "a number of requests a second, such as 0.5, or off")
+	},
 }
 
 func (f fields) read(v value, p *policy) error {
+	if v.node != nil && v.text() != "" {
+		return v.want("a mapping with any of " + strings.Join(slices.Sorted(maps.Keys(f)), ", "))
+	}
 	return v.each(func(key string, v value) error {
 		if f[key] == nil {
 			return v.unknown(slices.Sorted(maps.Keys(f))...)
@@ -100,8 +105,10 @@ func scalar[T ~int | ~int64 | float64](v value, dst *T, allowed string, parse fu
 	return nil
 }
 
-func number(v value, dst *float64) error {
-	return scalar(v, dst, "a positive number, such as 1.5", func(s string) (float64, bool) {
+const fraction = "a fraction between 0 and 1, such as 0.5, or off"
+
+func number(v value, dst *float64, allowed string) error {
+	return scalar(v, dst, allowed, func(s string) (float64, bool) {
 		n, err := strconv.ParseFloat(s, 64)
 		return n, err == nil
 	})
@@ -112,6 +119,13 @@ func whole(v value, dst *int) error {
 		n, err := strconv.ParseFloat(s, 64)
 		return int(n), err == nil && n == math.Trunc(n) && math.Abs(n) <= math.MaxInt32
 	})
+}
+
+func status(v value, dst *int) error {
+	if whole(v, dst) != nil {
+		return v.want("a status from 400 to 599, in a list such as [500, 502]")
+	}
+	return nil
 }
 
 func duration(v value, dst *time.Duration) error {
@@ -146,6 +160,9 @@ func word(v value, dst *string) error {
 func list[T int | string](v value, dst *[]T, read func(value, *T) error) error {
 	if *dst = []T{}; v.off() {
 		return nil
+	}
+	if isNull(v.node) {
+		return v.want("a list, or [] for none")
 	}
 	nodes := v.node.Content
 	if v.node.Kind != yaml.SequenceNode {

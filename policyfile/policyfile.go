@@ -15,6 +15,7 @@
 package policyfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -136,6 +137,7 @@ func (l *loader) base(v value, self string) (p httpretry.Policy, err error) {
 	if p, err = l.resolve(name); err != nil {
 		return p, err
 	}
+	p.Name = ""
 	p.Statuses, p.NotApplied = slices.Clone(p.Statuses), slices.Clone(p.NotApplied)
 	p.Methods, p.IdempotencyHeaders = slices.Clone(p.Methods), slices.Clone(p.IdempotencyHeaders)
 	if p.Throttle != nil {
@@ -152,6 +154,9 @@ type fault interface {
 
 // policy reads the policy at v, whose name is empty unless it is a named one.
 func (l *loader) policy(v value, name string) (p httpretry.Policy, err error) {
+	if v.node != nil && v.text() != "" {
+		return p, v.want("a mapping, such as {base: stripe} or {maxAttempts: 3}")
+	}
 	err = v.each(func(key string, v value) (err error) {
 		if key == "base" {
 			p, err = l.base(v, name)
@@ -161,7 +166,7 @@ func (l *loader) policy(v value, name string) (p httpretry.Policy, err error) {
 	if err != nil {
 		return p, err
 	}
-	p.Name, v.read = name, map[string]value{}
+	p.Name, v.read = cmp.Or(name, p.Name), map[string]value{}
 	if err := policyFields.read(v, &p); err != nil {
 		return p, err
 	}

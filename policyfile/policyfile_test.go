@@ -110,6 +110,7 @@ named:
 	assert.NotNil(t, f.Hosts["b.test"].Classify)
 	assert.Equal(t, httpretry.Policy{MaxResumes: 2, HedgeAfter: time.Second}, f.Hosts["d.test"])
 	assert.Contains(t, f.Hosts, "e.test")
+	assert.Equal(t, "stripe", load(t, "default: {base: stripe}").Default.Name, "as in Go")
 	assert.Zero(t, load(t, "# nothing yet\n").Default)
 }
 
@@ -124,9 +125,9 @@ func TestErrorsGiveTheLineAndWhatIsAllowed(t *testing.T) {
 		"default:\n  maxAttempts: 2.5":            `line 2: default.maxAttempts is "2.5"; want a positive whole number`,
 		"default:\n  maxAttempts:":                `line 2: default.maxAttempts is empty; want`,
 		"default:\n  maxResumes: -1":              `line 2: default.maxResumes is "-1"; want`,
-		"default:\n  backoff: 1s":                 `line 2: default.backoff is "1s"; want a mapping`,
+		"default:\n  backoff: 1s":                 `line 2: default.backoff is "1s"; want a mapping with any of initial, jitter,`,
 		"default:\n  backoff: {jitter: 50}":       `line 2: default.backoff.jitter is "50"; want a fraction between 0 and 1, or off`,
-		"default:\n  backoff:\n    jitter: 0,5":   `line 3: default.backoff.jitter is "0,5"; want a positive number, such as 1.5`,
+		"default:\n  backoff:\n    jitter: 0,5":   `line 3: default.backoff.jitter is "0,5"; want a fraction between 0 and 1, such as 0.5`,
 		"default:\n  budget: {ratio: .nan}":       `line 2: default.budget.ratio is ".nan"; want`,
 		"default:\n  statuses:\n  - 503\n  - 200": `line 4: default.statuses[1] is "200"; want a status from 400 to 599`,
 		"default:\n  methods: GET, PUT":           `line 2: default.methods[0] is "GET, PUT"; want a method such as GET`,
@@ -143,6 +144,10 @@ func TestErrorsGiveTheLineAndWhatIsAllowed(t *testing.T) {
 		"":                                        `the file is empty; want policies, or {}`,
 		"```yaml\ndefault: {}\n```":               `line 1: found character that cannot start any token (the file has a Markdown fence)`,
 		"default:\n  name:\u00a0a\n  base: sql":   `line 3: mapping values are not allowed in this context (the file has a no-break space`,
+		"hosts: {a.test: stripe}":                 `line 1: hosts.a.test is "stripe"; want a mapping, such as {base: stripe}`,
+		"default: {statuses: [5xx]}":              `line 1: default.statuses[0] is "5xx"; want a status from 400 to 599, in a list`,
+		"default:\n  statuses:":                   `line 2: default.statuses is empty; want a list, or [] for none`,
+		"default: {throttle: {rate: 9/m}}":        `line 1: default.throttle.rate is "9/m"; want a number of requests a second`,
 		"- default":                               `line 1: the file is a list; want a mapping`,
 		"default: {}\n---\nhosts: {}":             `line 2: a second document begins`,
 		"default:\n\tmaxAttempts: 3":              `line 2: found character that cannot start any token (YAML is indented with spaces, not tabs)`,

@@ -19,6 +19,7 @@ func GitHub() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "github",
 		MaxElapsed:         4 * time.Minute, // room for two waits on a secondary limit
+		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
 		Classify:           onFailure(classifyGitHub),
 		Throttle:           &httpretry.Throttle{Key: func(req *http.Request) string { return quotaOf(req, githubResource(req)) }},

@@ -19,6 +19,7 @@ func OpenAI() httpretry.Policy {
 		Name:               "openai",
 		Statuses:           []int{408, 500, 502, 503, 504},
 		NotApplied:         []int{429},
+		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
 		Classify: onFailure(func(a httpretry.Attempt) httpretry.Decision {
 			if a.Response.StatusCode == http.StatusTooManyRequests &&
@@ -46,6 +47,7 @@ func Anthropic() httpretry.Policy {
 		Name:               "anthropic",
 		Statuses:           []int{408, 500, 502, 503, 504, statusOverloaded},
 		NotApplied:         []int{429},
+		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
 		Classify:           onFailure(classifyAnthropic),
 		Throttle:           &httpretry.Throttle{},

@@ -24,6 +24,10 @@ var (
 	notApplied = httpretry.Decision{Verdict: httpretry.RetryNotApplied}
 )
 
+// idempotentMethods is spelled out, so that a preset cannot inherit a POST that
+// was meant for other hosts.
+func idempotentMethods() []string { return []string{"GET", "HEAD", "OPTIONS", "PUT", "DELETE"} }
+
 // onFailure makes a classifier of one that wants only responses from 400 up.
 func onFailure(classify func(httpretry.Attempt) httpretry.Decision) func(httpretry.Attempt) httpretry.Decision {
 	return func(a httpretry.Attempt) httpretry.Decision {

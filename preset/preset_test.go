@@ -151,6 +151,15 @@ func TestRules(t *testing.T) {
 	}
 }
 
+func TestPresetsInheritNoPOST(t *testing.T) {
+	for _, p := range []httpretry.Policy{preset.Stripe(), preset.GitHub(), preset.OpenAI(), preset.Anthropic(), preset.Slack(), preset.Neon()} {
+		transport, mock := vendor(t, p, answer{status: 502})
+		require.NoError(t, transport.SetPolicies(httpretry.Policy{Methods: []string{"POST"}}, map[string]httpretry.Policy{"vendor.test": p}))
+		_, _, _ = call(t, transport, "POST /")
+		assert.Equal(t, 1, mock.GetTotalCallCount(), p.Name)
+	}
+}
+
 func TestNeonOutlastsProvisioning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport, mock := vendor(t, preset.Neon(), slices.Repeat([]answer{{status: 423}}, 99)...)

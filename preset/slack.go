@@ -20,6 +20,7 @@ func Slack() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "slack",
 		NotApplied:         []int{429},
+		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
 		Throttle: &httpretry.Throttle{Key: func(req *http.Request) string {
 			return quotaOf(req, req.URL.Path, formToken(req))

@@ -18,6 +18,7 @@ func Stripe() httpretry.Policy {
 		Name:               "stripe",
 		Statuses:           []int{500, 502, 503, 504},
 		NotApplied:         []int{429},
+		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{"Idempotency-Key"},
 		Classify:           onFailure(classifyStripe),
 		Throttle: &httpretry.Throttle{Key: func(req *http.Request) string {
