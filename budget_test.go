@@ -66,7 +66,18 @@ func TestScenarios(t *testing.T) {
 	check(sim.Nested, bounds{100, 13, nil})
 
 	check(sim.Scenario{Name: "a herd of 4,000", Workers: 4000, Calls: 4000, Server: sim.FailsFirst(2)}, bounds{0, 3, nil})
-	check(sim.Scenario{Name: "quick 504s", Rate: 200, Duration: time.Minute, Server: sim.Flaky(0.15, 504)}, bounds{0.1, 1.2, nil})
+	check(sim.Scenario{Name: "half dead, with deadlines", Rate: 200, Duration: time.Minute, RoundTrip: 300 * time.Millisecond, Deadline: 5 * time.Second, Server: sim.HalfDead.Server}, bounds{11, 2, nil})
+	check(sim.Scenario{Name: "one timeout is forgotten", Rate: 200, Duration: 2 * time.Minute, RoundTrip: 600 * time.Millisecond, Timeout: time.Second, Server: func() sim.Server {
+		flaky, once := sim.FlakyHost.Server(), true
+		return func(now time.Duration, attempt int) sim.Answer {
+			if attempt > 1 && once {
+				once = false
+				return sim.Answer{Status: 200, Delay: time.Hour}
+			}
+			return flaky(now, attempt)
+		}
+	}}, bounds{0.5, 1.2, nil})
+	check(sim.Scenario{Name: "504s as quick as a success", Rate: 200, Duration: time.Minute, RoundTrip: 300 * time.Millisecond, Server: sim.Flaky(0.15, 504)}, bounds{0.1, 1.2, nil})
 	check(sim.Scenario{Name: "a restart, and little to spare after it", Rate: 200, Duration: time.Minute, Timeout: time.Second, Server: func() sim.Server {
 		outage, queue := sim.Restart.Server(), sim.Queue(300, 0, 0)()
 		return func(now time.Duration, attempt int) sim.Answer {

@@ -46,7 +46,7 @@ func (c *call) joinBudget(last outcome) bool {
 		c.claim.failed = true
 		a.strain.first(false)
 	}
-	if c.claim.holds && (a.strain.costly(last, a.updated.Sub(c.claim.used)) || a.down()) {
+	if c.claim.holds && (a.strain.costly(last, c.claim.used, a.updated) || a.down()) {
 		a.forfeit(&c.claim)
 	}
 	return c.claim.holds || a.seat(&c.claim)
@@ -54,11 +54,15 @@ func (c *call) joinBudget(last outcome) bool {
 
 // awaitPermit takes a permit for the retry that is now due, in line if need be.
 func (c *call) awaitPermit() Reason {
-	if !c.claim.seated || !c.enterLine() {
+	if !c.claim.seated {
 		return ""
 	}
-	patience, before := c.policy.Budget.MaxWait-c.claim.waited, c.waited
-	_, reason := c.await(c.claim.granted, min(patience, c.room()))
+	patience, inLine := c.enterLine()
+	if !inLine {
+		return ""
+	}
+	before := c.waited
+	_, reason := c.await(c.claim.granted, patience)
 	c.claim.waited += c.waited - before
 
 	c.lockAccount().unseat(&c.claim)
@@ -69,17 +73,24 @@ func (c *call) awaitPermit() Reason {
 	return reason
 }
 
-// enterLine reports whether the call has to wait, having found no permit free.
-func (c *call) enterLine() bool {
+// enterLine takes a permit if one is free, and else says how long to wait in line.
+func (c *call) enterLine() (patience time.Duration, inLine bool) {
 	a := c.lockAccount()
 	defer c.unlockAccount()
 	if a.hasFree() {
 		a.grant(&c.claim)
-		return false
+		return 0, false
 	}
 	c.claim.granted = make(chan struct{}, 1)
+	patience = c.policy.Budget.MaxWait - c.claim.waited
+	// At the back, a call that is short of time would get its permit too late to
+	// use it well, and lose it.
+	if room := c.roomInQueue(a.strain.latency); room < patience {
+		c.claim.place = a.line.PushFront(&c.claim)
+		return room, true
+	}
 	c.claim.place = a.line.PushBack(&c.claim)
-	return true
+	return patience, true
 }
 
 // spendPermit uses up a permit for good, if one is free.

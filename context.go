@@ -11,7 +11,7 @@ import (
 // Call adjusts the policy for the calls made under a context. A zero field
 // inherits, from an outer [WithCall] and then from the policy.
 type Call struct {
-	MaxAttempts    int           // 1, or less than 0, never retries
+	MaxAttempts    int           // 1, or Off, never retries
 	AttemptTimeout time.Duration // may be Off
 	Idempotent     bool          // the request is safe to repeat, whatever its method
 	Report         *Report       // receives what happened

@@ -1,8 +1,11 @@
 // Package httpretry is an [http.RoundTripper] that retries what is safe to
 // retry, and never so much that it keeps a struggling server down.
 //
-//	client := httpretry.NewClient()                     // a new client
-//	client.Transport = httpretry.Wrap(client.Transport) // or the one you have
+//	client := httpretry.NewClient()
+//
+// Or, to add retries to a client that you have:
+//
+//	yours.Transport = httpretry.Wrap(yours.Transport)
 //
 // It makes four promises.
 //

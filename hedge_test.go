@@ -42,6 +42,7 @@ func TestHedgeRace(t *testing.T) {
 		"a 404 is an answer":       {[]attempt{{9 * s, 200}, {s, 404}}, 1, 2 * s},
 		"the hedge gets a 503":     {[]attempt{{9 * s, 200}, {s, 503}}, 0, 9 * s},
 		"the hedge gets a 500":     {[]attempt{{9 * s, 200}, {s, 500}}, 0, 9 * s},
+		"a final answer stands":    {[]attempt{{2 * s, 500}, {2 * s, 0}}, 0, 3 * s},
 		"the first fails":          {[]attempt{{2 * s, 0}, {9 * s, 200}}, 1, 10 * s},
 		"both fail, then a retry":  {[]attempt{{2 * s, 503}, {2 * s, 0}, {5 * s, 200}}, 2, 9 * s},
 		"a quick failure, a hedge": {[]attempt{{0, 503}, {9 * s, 200}, {s, 200}}, 2, 3 * s},

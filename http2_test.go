@@ -126,3 +126,20 @@ func TestRetriesLeaveASilentConnection(t *testing.T) {
 	require.NoError(t, got.err)
 	assert.Equal(t, 200, got.status)
 }
+
+func TestPOSTsSurviveConnectionsThatAreRetired(t *testing.T) {
+	for _, maxAttempts := range []int{1, 5} {
+		s := serve(t, true, func(w http.ResponseWriter, r *http.Request, n int) {
+			if _, _ = io.Copy(io.Discard, r.Body); n%200 == 0 {
+				w.Header().Set("Connection", "close") // a GOAWAY
+			}
+		})
+		transport := with(t, s.base, httpretry.Policy{MaxAttempts: maxAttempts})
+		inParallel(16, func(int) {
+			for range 60 {
+				assert.NoError(t, roundTrip(transport, request(t.Context(), "POST", s.URL, strings.NewReader("pay"))).err)
+			}
+		})
+		assert.EqualValues(t, 16*60, s.requests.Load())
+	}
+}

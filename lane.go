@@ -1,6 +1,7 @@
 package httpretry
 
 import (
+	"cmp"
 	"encoding/hex"
 	"sync"
 	"time"
@@ -23,6 +24,8 @@ type lane struct {
 	resume   time.Time // the end of the last pause
 	bookings int       // turns, from next on, that the Store has given us
 	pace     pace
+	latency  time.Duration // of the last requests that were not refused, on average
+	served   bool          // the last response was not transient
 }
 
 func newLane(key quotaKey) *lane {
@@ -44,7 +47,8 @@ func interval(rate float64) time.Duration {
 func (l *lane) join(rate float64, limit time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if rate > 0 && l.queued > 0 && float64(l.queued)/rate > limit.Sub(latest(l.next, time.Now())).Seconds() || l.next.After(limit) {
+	room := limit.Sub(latest(l.next, time.Now())).Seconds()
+	if l.next.After(limit) || (rate > 0 && l.queued > 0 && float64(l.queued)/rate > room) {
 		return false
 	}
 	l.queued++
@@ -67,12 +71,14 @@ func (l *lane) take(rate float64, store storeState, limit time.Time) (turn time.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	if turn = latest(l.next, now); turn.Sub(now) > lead || l.next.After(limit) && l.next.After(now) {
+	turn = latest(l.next, now)
+	if turn.Sub(now) > lead || turn.After(latest(limit, now)) {
 		return turn, 0, false
 	}
 	// Cut off from its Store, a process cannot know its share of the rate.
 	gap, learned := interval(rate), interval(l.pace.at(turn))
-	if l.guessed = (rate == 0 || store == storeDown) && learned > gap; l.guessed {
+	l.guessed = (rate == 0 || store == storeDown) && learned > gap
+	if l.guessed {
 		gap = learned
 	}
 	if store == storeUp && (l.bookings == 0 || now.Sub(l.next) > 2*lead) {
@@ -101,12 +107,27 @@ func (l *lane) withdrawn(turn time.Time) bool {
 	return true
 }
 
-// answered notes a response, and reports whether refusals have become too many
-// to be chance.
-func (l *lane) answered(refused bool, remaining float64) bool {
+// answered notes the response to a request sent at sent. It reports whether
+// refusals have become too many to be chance, and whether the response before
+// this one was no success either.
+func (l *lane) answered(o outcome, remaining float64, sent time.Time) (crowded, again bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.pace.answered(refused, remaining)
+	again, l.served = !l.served, !o.transient
+	if o.rateLimited() {
+		return l.pace.refused(o.wait == 0), again
+	}
+	took := time.Since(sent)
+	l.latency = cmp.Or(l.latency, took)
+	l.latency += (took - l.latency) / 8
+	l.pace.accepted(remaining)
+	return false, again
+}
+
+func (l *lane) usualLatency() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.latency
 }
 
 // pause holds all turns for d, as the answer to a request sent at sent asks. It

@@ -77,6 +77,7 @@ var lostTexts = []string{
 	"http2: Transport: cannot retry err",
 	"http2: client connection lost",
 	"http2: client conn could not be established",
+	cannotRewind,
 }
 
 func connectionLost(err error) bool {
@@ -84,6 +85,9 @@ func connectionLost(err error) bool {
 		return slices.Contains(lostErrnos, errno)
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) {
+		return true
+	}
+	if errors.Is(err, http.ErrBodyReadAfterClose) { // HTTP/2 closed the body on one connection, and read it on the next
 		return true
 	}
 	if reset, ok := errors.AsType[streamError](err); ok {
@@ -103,14 +107,6 @@ type streamError struct {
 }
 
 func (streamError) Error() string { return "stream error" }
-
-// unprocessed reports whether an HTTP/2 server turned the request away before
-// acting on it (RFC 9113, 8.7). net/http says so only of a request that it
-// could not resend itself, so there was no earlier try.
-func unprocessed(err error) bool {
-	refusal, ok := strings.CutPrefix(err.Error(), "http2: Transport: cannot retry err [")
-	return ok && (strings.Contains(refusal, "graceful shutdown GOAWAY") || strings.Contains(refusal, "REFUSED_STREAM"))
-}
 
 func proxyUnavailable(err error) bool {
 	// A pool other than ours reports only the reason phrase.

@@ -6,9 +6,10 @@ import (
 )
 
 const (
-	firstRate = 2.0  // a second; the least that a first guess can be
-	leastRate = 0.1  // a second
-	liftAt    = 1000 // a pace that has grown this many times over is dropped
+	firstRate  = 2.0  // a second; the least that a first guess can be
+	leastRate  = 0.1  // a second
+	liftAt     = 1000 // a pace that has grown this many times over is dropped
+	maxStrikes = 5
 )
 
 // A pace learns a server's limit from its refusals. Traffic comes in runs, each
@@ -30,8 +31,14 @@ type pace struct {
 	recent  float64   // those of about its last second
 	last    time.Time // when one was last sent
 
-	counted bool    // the server counts down what remains
-	strikes float64 // recent refusals, less a part of each success
+	limited  bool    // this run has met a rate limit, and not just an outage
+	refusals float64 // in this run, that named no wait
+	counted  float64 // the most that the server has said remains
+	strikes  float64 // recent refusals, less a part of each success
+	clean    int     // successes since the last refusal
+
+	peak  float64 // the best rate in a series of runs that were each mildly refused
+	noisy bool    // slowing down has not made refusals rarer
 }
 
 // at returns the rate for a turn at now, or zero for no limit.
@@ -70,7 +77,19 @@ func (p *pace) restart(now time.Time) {
 	if p.rate > 0 {
 		floor = max(p.rate/2, leastRate)
 	}
-	*p = pace{rate: max(guess, floor), confirmed: p.rate > 0 && p.taken > 0 || p.counted && p.taken >= 5, since: now, began: now}
+	next := pace{
+		rate: max(guess, floor), confirmed: p.limited && p.taken > 0 && (p.rate > 0 || p.counted >= 4),
+		since: p.stopped.Add(p.pause), began: now, counted: p.counted, noisy: p.noisy,
+	}
+	// A limit that refuses less than half is cured by going three times slower.
+	// Refusals that go on then have some other cause, such as a lock.
+	if p.refusals >= maxStrikes && p.refusals < p.taken {
+		next.peak = max(p.peak, next.rate)
+	}
+	if next.rate < next.peak/3 {
+		next = pace{noisy: true}
+	}
+	*p = next
 }
 
 func (p *pace) sent(now time.Time) {
@@ -93,19 +112,34 @@ func (p *pace) stop(now, until time.Time) {
 	p.pause = until.Sub(p.stopped)
 }
 
-// answered reports whether refusals are frequent enough to mean a limit, even
-// though they name no wait: more than about one answer in five.
-func (p *pace) answered(refused bool, remaining float64) bool {
-	if refused {
-		p.unsent()
-		p.strikes++
-		return p.strikes >= 5
+// refused reports whether refusals are frequent enough to mean a limit, even if
+// they name no wait: more than about one answer in five.
+func (p *pace) refused(bare bool) bool {
+	p.unsent()
+	if bare {
+		p.refusals++
 	}
-	p.strikes, p.counted = max(p.strikes-0.25, 0), !math.IsInf(remaining, 1)
+	p.strikes, p.clean, p.limited = p.strikes+1, 0, true
+	return p.strikes >= maxStrikes
+}
+
+func (p *pace) accepted(remaining float64) {
+	p.clean++
+	p.noisy = p.noisy && p.clean < 50
+	if p.noisy {
+		p.strikes -= 2
+	}
+	p.strikes = max(p.strikes-0.25, 0)
+	if math.IsInf(remaining, 1) {
+		return
+	}
+
 	// A server that counts down shows its limit without refusing, so a pace that
 	// nearly spends the quota has grown enough.
-	if now := time.Now(); p.rate > 0 && p.stopped.IsZero() && remaining <= 1+p.rate*p.growth(now)/25 {
-		p.rate, p.confirmed, p.since = p.rate*max(p.growth(now), 1), true, now
+	p.counted, p.limited = max(p.counted, remaining), p.limited || remaining == 0
+	now := time.Now()
+	growth := p.growth(now)
+	if p.rate > 0 && p.stopped.IsZero() && remaining < p.counted/2 && remaining <= 1+p.rate*growth/25 {
+		p.rate, p.confirmed, p.since = p.rate*max(growth, 1), true, now
 	}
-	return false
 }

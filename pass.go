@@ -51,7 +51,7 @@ func (p *pass) Read(b []byte) (int, error) {
 	case !u.digest.extend(&p.digest, b[:n], eof):
 		u.broken.Store(true)
 		return 0, errBodyChanged
-	case u.length > 0 && (p.digest.n > u.length || eof && p.digest.n < u.length):
+	case u.length > 0 && (p.digest.n > u.length || (eof && p.digest.n < u.length)):
 		u.broken.Store(true)
 	}
 	return n, err
@@ -101,10 +101,11 @@ func (d *digest) add(b []byte) {
 // agrees with d. What lies beyond d becomes part of it.
 func (d *digest) extend(own *digest, b []byte, eof bool) bool {
 	known := min(int64(len(b)), d.n-own.n)
-	if own.add(b[:known]); own.n < d.n {
+	own.add(b[:known])
+	if own.n < d.n {
 		return !eof
 	}
-	if own.sum != d.sum || d.ended && known < int64(len(b)) {
+	if own.sum != d.sum || (d.ended && known < int64(len(b))) {
 		return false
 	}
 	own.add(b[known:])

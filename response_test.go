@@ -18,12 +18,30 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
+type stubbornBody chan struct{}
+
+func (b stubbornBody) Read([]byte) (int, error) {
+	time.Sleep(time.Minute)
+	close(b)
+	return 0, io.EOF
+}
+
+func (b stubbornBody) Close() error {
+	<-b
+	return nil
+}
+
 func TestBadErrorBodiesDelayNothing(t *testing.T) {
 	virtual(t, "to the nanosecond", func(t *testing.T) {
 		stalled, _ := io.Pipe()
 		base := play(answerWith(503, func() io.Reader { return stalled }), answerWith(503, func() io.Reader { return zeros{} }), answer(200))
 		got := get(with(t, base, httpretry.Policy{Backoff: second}), testURL)
 		assert.Equal(t, reply{status: 200, body: "body 200", took: 2 * time.Second}, got)
+	})
+	virtual(t, "nor one whose Close waits for its Read", func(t *testing.T) {
+		base := play(answerWith(503, func() io.Reader { return make(stubbornBody, 1) }), answer(200))
+		assert.Less(t, get(with(t, base, httpretry.Policy{Backoff: second}), testURL).took, 2*time.Second)
+		time.Sleep(time.Hour)
 	})
 	for name, misbehave := range map[string]func(http.ResponseWriter, *http.Request){
 		"stalled": func(w http.ResponseWriter, r *http.Request) {

@@ -307,3 +307,8 @@ func TestDecompressedBodyIsNotResumed(t *testing.T) {
 	require.ErrorIs(t, get(with(t, s.base, resuming), s.URL).err, io.ErrUnexpectedEOF)
 	assert.EqualValues(t, 1, s.requests.Load())
 }
+
+func TestResumeKeepsAnErrorAtTheVeryEnd(t *testing.T) {
+	checked := changed(file(alphabet, `"v"`, 99), func(r *http.Response) { r.Body = io.NopCloser(io.MultiReader(r.Body, iotest.ErrReader(errBoom))) })
+	assert.Equal(t, errBoom, get(with(t, checked, resuming), testURL).err)
+}

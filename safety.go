@@ -53,7 +53,7 @@ func (p *policy) safetyOf(req *http.Request, declaredIdempotent bool) safety {
 
 func (s safety) allowsRepeat(last outcome) bool {
 	refused := last.status/100 == 4 || last.status == http.StatusServiceUnavailable
-	return s == always || last.notApplied || s == ifRefused && refused
+	return s == always || last.notApplied || (s == ifRefused && refused)
 }
 
 // sideEffect reports whether err is that of another request, made by a layer
@@ -61,7 +61,7 @@ func (s safety) allowsRepeat(last outcome) bool {
 // token, say. A retry of ours would repeat that one too.
 func sideEffect(err error, ours *http.Request) bool {
 	failed, ok := errors.AsType[*url.Error](err)
-	if !ok || failed.Op != "Post" && failed.Op != "Patch" {
+	if !ok || (failed.Op != "Post" && failed.Op != "Patch") {
 		return false
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {

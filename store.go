@@ -13,8 +13,9 @@ import (
 // Each method is atomic, and returns as soon as ctx is done. If one fails or is
 // slow, calls go on under their own process's throttle until the Store is back.
 type Store interface {
-	// Book returns how long it is until the schedule is free: zero if it is
-	// now. Unless that is more than within, it also takes span from then on.
+	// Book returns the wait until key's schedule is free, or zero if it is free
+	// now. If that wait is at most within, Book also makes the schedule busy for
+	// a further span.
 	Book(ctx context.Context, key string, span, within time.Duration) (time.Duration, error)
 
 	// Pause makes sure that the schedule is not free for the next d.
@@ -51,17 +52,24 @@ func (g *storeGuard) state(x *exchange) storeState {
 		return storeUp
 	}
 	if time.Now().After(*due) && g.probe.CompareAndSwap(due, new(time.Now().Add(probeInterval))) {
-		go g.check(call{engine: x.engine, policy: x.policy, ctx: context.WithoutCancel(x.ctx)}, x.lane.key)
+		go g.check(x.detached(), x.lane.key)
 	}
 	return storeDown
 }
 
-func (g *storeGuard) check(c call, key string) {
-	// The first try may have to connect; the second must be quick.
+// detached returns a call that can emit events after x has ended.
+func (x *exchange) detached() *call {
+	return &call{engine: x.engine, policy: x.policy, ctx: context.WithoutCancel(x.ctx)}
+}
+
+func (g *storeGuard) check(c *call, key string) {
+	// The first try may have to connect; the second must be quick. Both write,
+	// since a Store may refuse only that.
 	for _, timeout := range []time.Duration{probeInterval, storeTimeout} {
 		ctx, cancel := context.WithTimeout(c.ctx, timeout)
-		_, err := g.store.Book(ctx, key, 0, 0)
-		if cancel(); err != nil {
+		_, err := g.store.Book(ctx, key, time.Microsecond, maxPause)
+		cancel()
+		if err != nil {
 			return
 		}
 	}
@@ -71,27 +79,41 @@ func (g *storeGuard) check(c call, key string) {
 }
 
 func (g *storeGuard) book(x *exchange, span, within time.Duration) (wait time.Duration, ok bool) {
-	ok = g.use(x.ctx, x, func(ctx context.Context) (err error) {
-		wait, err = g.store.Book(ctx, x.lane.key, span, within)
-		return err
-	})
-	return wait, ok
+	key := x.lane.key
+	return g.ask(x, func(ctx context.Context) (time.Duration, error) { return g.store.Book(ctx, key, span, within) })
 }
 
 func (g *storeGuard) pause(x *exchange, d time.Duration) {
-	// The others need to know even if this caller has gone.
-	g.use(context.WithoutCancel(x.ctx), x, func(ctx context.Context) error { return g.store.Pause(ctx, x.lane.key, d) })
+	key := x.lane.key
+	g.ask(x, func(ctx context.Context) (time.Duration, error) { return 0, g.store.Pause(ctx, key, d) })
 }
 
-func (g *storeGuard) use(ctx context.Context, x *exchange, f func(context.Context) error) bool {
+// ask gives the Store its full time even if the caller cannot wait that long, or
+// callers in a hurry would never find out that it is down.
+func (g *storeGuard) ask(x *exchange, f func(context.Context) (time.Duration, error)) (wait time.Duration, ok bool) {
 	if g.state(x) != storeUp {
-		return false
+		return 0, false
 	}
-	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	err := f(bounded)
-	if err != nil && x.abandoned() == "" && g.probe.CompareAndSwap(nil, new(time.Now().Add(probeInterval))) {
-		x.emit(Event{Kind: EventStoreDown, Err: err, Cause: outcome{err: err}.cause()})
+	c, answer := x.detached(), make(chan time.Duration, 1)
+	go func() {
+		defer close(answer)
+		ctx, cancel := context.WithTimeout(c.ctx, storeTimeout)
+		defer cancel()
+		if wait, err := f(ctx); err == nil {
+			answer <- wait
+		} else if g.probe.CompareAndSwap(nil, new(time.Now().Add(probeInterval))) {
+			c.emit(Event{Kind: EventStoreDown, Err: err, Cause: outcome{err: err}.cause()})
+		}
+	}()
+
+	var hurry <-chan time.Time
+	if deadline, ok := x.ctx.Deadline(); ok {
+		hurry = time.After(time.Until(deadline) / 4)
 	}
-	return err == nil
+	select {
+	case wait, ok = <-answer:
+	case <-hurry:
+	case <-x.ctx.Done():
+	}
+	return wait, ok
 }

@@ -8,10 +8,11 @@ import (
 // A strain notices when retries are themselves what makes an origin fail, though
 // each of them, taken alone, looks useful.
 type strain struct {
-	timeout time.Duration // how long the last retry that timed out took
-	latency time.Duration // of the last retries that succeeded, on average
-	usual   time.Duration // the least that this has been
-	samples int
+	timeout    time.Duration // how long the last retry that timed out took
+	timedOutAt time.Time
+	latency    time.Duration // of the last retries that succeeded, on average
+	usual      time.Duration // the least that this has been
+	samples    int
 
 	calls, firstTime, served int     // in this window
 	unaided                  float64 // the share of first attempts that succeeds when we do not push
@@ -21,22 +22,27 @@ type strain struct {
 const (
 	strainWindow   = 200 // calls
 	latencySamples = 16
-	// leastTimeout is the least wait that speaks of a queue, not of a quick refusal.
-	leastTimeout = 250 * time.Millisecond
+	// A failure that comes sooner than this is a refusal, not a queue.
+	leastTimeout        = 250 * time.Millisecond
+	leastGatewayTimeout = time.Second
+	timeoutMemory       = 30 * time.Second
 )
 
-// costly reports whether a retry that failed after took burdened the server.
-func (s *strain) costly(last outcome, took time.Duration) bool {
-	timedOut := isTimeout(last.err)
-	if took >= leastTimeout && (timedOut || last.status == http.StatusGatewayTimeout) {
-		s.timeout, timedOut = took, true
+// costly reports whether a retry that failed burdened the server.
+func (s *strain) costly(last outcome, sent, now time.Time) bool {
+	took := now.Sub(sent)
+	timedOut := isTimeout(last.err) || (last.status == http.StatusGatewayTimeout && took >= max(leastGatewayTimeout, 2*s.usual))
+	if timedOut && took >= leastTimeout {
+		s.timeout, s.timedOutAt = took, now
 	}
 	return timedOut || last.rateLimited() || s.shedding
 }
 
 // slow reports whether a retry that succeeded came near to timing out, a sign
 // that the server's queue is filling up.
-func (s *strain) slow(took time.Duration) bool { return s.timeout > 0 && took > s.timeout/2 }
+func (s *strain) slow(sent, now time.Time) bool {
+	return now.Sub(s.timedOutAt) < timeoutMemory && now.Sub(sent) > s.timeout/2
+}
 
 // timed takes in how long a retry that succeeded took.
 func (s *strain) timed(took time.Duration) {

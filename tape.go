@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,7 +27,7 @@ type tape struct {
 	need, max int   // record until buf has need bytes, and never more than max
 	recording bool
 	spent     bool // a reader has gone past the tape
-	closed    bool
+	closed    atomic.Bool
 }
 
 // load readies a new tape for src, whose length is unknown unless positive.
@@ -111,6 +112,12 @@ func (t *tape) awaitIdle(timeout time.Duration) {
 	}
 }
 
+func (t *tape) busy() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.recording
+}
+
 // whole reports whether a new cursor would see the stream from its start.
 func (t *tape) whole() bool {
 	t.mu.Lock()
@@ -118,17 +125,28 @@ func (t *tape) whole() bool {
 	return !t.spent && len(t.buf) <= t.limit && (t.err == nil || t.err == io.EOF) //nolint:errorlint // only a bare EOF is a clean end
 }
 
-// close closes the source, once.
+// close ends all reading, and closes the source.
 func (t *tape) close() error {
 	t.mu.Lock()
-	again := t.closed
-	t.closed, t.err = true, http.ErrBodyReadAfterClose
+	t.err = http.ErrBodyReadAfterClose
 	t.changed.Broadcast()
 	t.mu.Unlock()
-	if again {
+	return t.closeSource()
+}
+
+// closeSource leaves the tape readable, unless Close reports that the stream
+// failed after all, as a subprocess's output does.
+func (t *tape) closeSource() error {
+	if t.closed.Swap(true) {
 		return nil
 	}
-	return t.src.Close()
+	err := t.src.Close()
+	if err != nil {
+		t.mu.Lock()
+		t.err = err
+		t.mu.Unlock()
+	}
+	return err
 }
 
 // A cursor reads a tape from its start. Only one may be open at a time.
@@ -170,17 +188,17 @@ func (c *cursor) readTape(p []byte) (n int, done bool, err error) {
 	}
 }
 
-// Close ends a Read that is waiting. It leaves the source open for the next
-// cursor, if there can be one.
+// Close ends a Read that is waiting. It leaves the source open only if the next
+// cursor could need it.
 func (c *cursor) Close() error {
 	t := c.tape
 	t.mu.Lock()
 	c.closed = true
-	spent := t.spent
+	needed := !t.spent && t.err == nil
 	t.changed.Broadcast()
 	t.mu.Unlock()
-	if spent {
-		return t.close()
+	if needed {
+		return nil
 	}
-	return nil
+	return t.closeSource()
 }

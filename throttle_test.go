@@ -42,6 +42,47 @@ func TestThrottleScenarios(t *testing.T) {
 	checkScenario(t, pool("stray 429s", 3000, sim.Flaky(0.02, 429)), throttled(0), bounds{0, 1.04, doneIn(15 * s)})
 }
 
+func TestThrottleAwayFromTheUsualLimiter(t *testing.T) {
+	const s = time.Second
+	steady := func(name string, server func() sim.Server) sim.Scenario {
+		return sim.Scenario{Name: name, Rate: 20, Duration: 300 * s, Server: server}
+	}
+	checkScenario(t, steady("429s that slowing down does not cure", sim.Flaky(0.25, 429)), throttled(0), bounds{1, 1.4, doneIn(330 * s)})
+	checkScenario(t, steady("one backend in ten names a wait", func() sim.Server {
+		flaky := sim.Flaky(0.1, 503)()
+		return func(now time.Duration, attempt int) sim.Answer {
+			a := flaky(now, attempt)
+			a.Header = http.Header{"Retry-After": {"1"}}
+			return a
+		}
+	}), throttled(0), bounds{0.1, 1.2, p99(10 * s)})
+	checkScenario(t, sim.Scenario{Name: "a count that is always low", Workers: 64, Calls: 3000, Server: func() sim.Server {
+		return func(now time.Duration, _ int) sim.Answer {
+			if now == 0 {
+				return sim.Answer{Status: 429, Header: http.Header{"Retry-After": {"1"}}}
+			}
+			return sim.Answer{Status: 200, Header: http.Header{"X-Ratelimit-Remaining": {"1"}}}
+		}
+	}}, throttled(0), bounds{0, 1.1, doneIn(30 * s)})
+
+	// A sixth of these calls cannot be served. The rest must leave in time to be answered.
+	late := sim.Scenario{Name: "too many calls, with deadlines", Rate: 60, Duration: 120 * s, RoundTrip: 300 * time.Millisecond, Deadline: 5 * s, Server: sim.Limiter(50, 429, "1")}
+	checkScenario(t, late, throttled(50), bounds{18, 1, nil})
+	checkScenario(t, late, throttled(0), bounds{25, 1, nil})
+}
+
+func TestLearnedPaceLiftsWhileIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		refusal := answer(429, "Retry-After", "1")
+		transport := with(t, play(refusal, answer(200), refusal, answer(200)), throttled(0))
+		for range 3 {
+			roundTrip(transport, request(t.Context(), "POST", testURL, nil))
+		}
+		time.Sleep(3 * time.Minute)
+		inParallel(200, func(int) { assert.Zero(t, get(transport, testURL).took) })
+	})
+}
+
 func TestStatedRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := play(answer(200))
@@ -55,6 +96,7 @@ func TestPause(t *testing.T) {
 	for name, first := range map[string]step{
 		"Retry-After":           answer(429, "Retry-After", "10"),
 		"Retry-After on a 503":  answer(503, "Retry-After", "10"),
+		"a 429 that is final":   answer(429, "Retry-After", "10", "X-Should-Retry", "false"),
 		"a quota that is spent": answer(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "10"),
 	} {
 		virtual(t, name, func(t *testing.T) {
@@ -72,6 +114,14 @@ func TestPause(t *testing.T) {
 		transport := with(t, base, throttled(10))
 		inParallel(5, func(int) { get(transport, testURL) })
 		assert.Equal(t, 10_095*time.Millisecond, base.gaps()[0])
+	})
+	virtual(t, "does not follow from one call's own wait", func(t *testing.T) {
+		p := throttled(0)
+		p.Classify = func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{Wait: time.Hour} }
+		p.Statuses = []int{409}
+		transport := with(t, play(answer(409), answer(200)), p)
+		get(transport, testURL)
+		assert.Equal(t, reply{status: 200, body: "body 200"}, get(transport, testURL))
 	})
 	virtual(t, "lasts an hour at most", func(t *testing.T) {
 		transport := with(t, play(answer(429, "Retry-After", "99999999"), answer(200)), throttled(0))
@@ -213,6 +263,18 @@ func TestStore(t *testing.T) {
 			assert.LessOrEqual(t, get(transport, testURL, "Authorization", "SECRET").took, 2*time.Millisecond)
 		})
 		assert.Regexp(t, "^[0-9a-f]{32}$", store.keys[0])
+	})
+	virtual(t, "that stalls fails no call that is in a hurry", func(t *testing.T) {
+		transport := with(t, answer(200), httpretry.Policy{Throttle: &httpretry.Throttle{Store: &fakeStore{stalled: true}}})
+		var last reply
+		for range 20 {
+			ctx, cancel := context.WithTimeout(t.Context(), 40*time.Millisecond)
+			last = roundTrip(transport, request(ctx, "GET", testURL, nil))
+			require.NoError(t, last.err)
+			cancel()
+		}
+		assert.Zero(t, last.took)
+		time.Sleep(time.Second)
 	})
 	virtual(t, "that stalls delays one call, and is taken back", func(t *testing.T) {
 		store, kinds := &fakeStore{stalled: true}, make(chan httpretry.EventKind, 9)

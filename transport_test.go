@@ -310,6 +310,21 @@ func TestCallersRequestIsLeftAlone(t *testing.T) {
 	})
 }
 
+func TestRewrittenURLStaysInTheResponse(t *testing.T) {
+	rewriting := step(func(req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.URL.Path = "/v2/charges/"
+		return answer(201, "Location", "ch_1")(req)
+	})
+	resp, err := with(t, rewriting, httpretry.Policy{AttemptTimeout: time.Minute}).RoundTrip(request(t.Context(), "POST", testURL, nil))
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	location, err := resp.Location()
+	require.NoError(t, err)
+	assert.Equal(t, "/v2/charges/ch_1", location.Path)
+	assert.NoError(t, resp.Request.Context().Err())
+}
+
 func TestOddBases(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := httpretry.Policy{AttemptTimeout: time.Second, Classify: func(a httpretry.Attempt) httpretry.Decision {
@@ -341,6 +356,7 @@ func TestWrapNilFollowsDefaultTransport(t *testing.T) {
 	httpmock.Activate(t)
 	httpmock.RegisterResponder("GET", "http://127.0.0.1:1/", httpmock.NewStringResponder(200, "mocked"))
 	assert.Equal(t, "mocked", get(transport, "http://127.0.0.1:1/").body)
+	assert.Equal(t, "mocked", get(new(httpretry.Transport), "http://127.0.0.1:1/").body)
 	assert.Equal(t, http.DefaultTransport, transport.Unwrap())
 }
 

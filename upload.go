@@ -68,7 +68,7 @@ func newUpload(req *http.Request, limit int64) (*upload, io.ReadCloser) {
 }
 
 func (u *upload) replayable() bool {
-	return u == nil || !u.broken.Load() && u.source.intact()
+	return u == nil || (!u.broken.Load() && u.source.intact())
 }
 
 // reopen ends the last attempt's reading, and returns a reader for the next.
@@ -81,7 +81,10 @@ func (u *upload) reopen() (io.ReadCloser, error) {
 		u.first = nil
 	}
 	// GetBody may rewind the very reader that the last attempt has.
-	if u.current != nil && !u.current.cutAndWait(readerGrace) || !u.replayable() {
+	if u.current != nil && !u.current.cutAndWait(readerGrace) {
+		return nil, errNoReplay
+	}
+	if !u.replayable() { // its last Read may have changed that
 		return nil, errNoReplay
 	}
 	next, err := u.source.open()
@@ -92,7 +95,8 @@ func (u *upload) reopen() (io.ReadCloser, error) {
 	if body == nil {
 		return u.newPass(next), nil
 	}
-	if u.current = nil; !u.digest.verify(twin) {
+	u.current = nil
+	if !u.digest.verify(twin) {
 		return nil, errNoReplay
 	}
 	return body, nil
@@ -104,7 +108,8 @@ func (u *upload) finish(answered bool) {
 	if u == nil || u.current == nil {
 		return
 	}
-	if u.current.last.Store(true); !answered || u.current.closed.Load() {
+	u.current.last.Store(true)
+	if !answered || u.current.closed.Load() {
 		u.current.cut()
 		_ = u.source.close()
 	}

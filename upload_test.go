@@ -390,3 +390,15 @@ func TestCancelledUploadReportsTheCancellation(t *testing.T) {
 		assert.Equal(t, context.Canceled, roundTrip(httpretry.Wrap(play(hang)), request(ctx, "PUT", testURL, blocked)).err)
 	})
 }
+
+type failsOnClose struct{ io.Reader }
+
+func (failsOnClose) Close() error { return errBoom }
+
+func TestBodyThatFailsOnCloseIsNotCommitted(t *testing.T) {
+	s := serve(t, false, func(_ http.ResponseWriter, r *http.Request, _ int) {
+		_, err := io.ReadAll(r.Body)
+		assert.Error(t, err, "the upload looked whole")
+	})
+	require.ErrorIs(t, roundTrip(httpretry.Wrap(s.base), request(t.Context(), "PUT", s.URL, failsOnClose{strings.NewReader("half")})).err, errBoom)
+}

@@ -28,6 +28,7 @@ type Scenario struct {
 
 	RoundTrip time.Duration // default 20ms
 	Timeout   time.Duration // after which the base transport gives up; default none
+	Deadline  time.Duration // of each call; default none
 	Layers    int           // of the client under test; default 1
 	Server    func() Server
 }
@@ -39,7 +40,6 @@ type Result struct {
 	Took                    time.Duration // until the last call ended
 	LastRefusal             time.Duration // when the last request that failed arrived
 	PerSecond               []int         // requests received
-	ServedPerSecond         []int         // those of them that a caller got a 200 for
 
 	latencies, failures []time.Duration
 }
@@ -68,7 +68,7 @@ type Client func(base http.RoundTripper) http.RoundTripper
 
 // Run plays s through client.
 func (s Scenario) Run(client Client) Result {
-	w := &world{server: s.Server(), roundTrip: cmp.Or(s.RoundTrip, 20*time.Millisecond), timeout: s.Timeout, start: time.Now()}
+	w := &world{server: s.Server(), roundTrip: cmp.Or(s.RoundTrip, 20*time.Millisecond), timeout: s.Timeout, deadline: s.Deadline, start: time.Now()}
 	var transport http.RoundTripper = w
 	for range max(s.Layers, 1) {
 		transport = client(transport)
@@ -99,8 +99,8 @@ func (s Scenario) Run(client Client) Result {
 
 // A world is the network and the server, as a base transport.
 type world struct {
-	roundTrip, timeout time.Duration
-	start              time.Time
+	roundTrip, timeout, deadline time.Duration
+	start                        time.Time
 
 	mu     sync.Mutex
 	server Server
@@ -112,7 +112,13 @@ type world struct {
 type attemptsKey struct{}
 
 func (w *world) call(transport http.RoundTripper) {
-	req, _ := http.NewRequestWithContext(context.WithValue(context.Background(), attemptsKey{}, new(int)), http.MethodGet, "http://server.test/", nil)
+	ctx := context.WithValue(context.Background(), attemptsKey{}, new(int))
+	if w.deadline > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, w.deadline)
+		defer cancel()
+	}
+	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://server.test/", nil)
 	start := time.Now()
 	resp, err := transport.RoundTrip(req)
 	if resp != nil {
@@ -157,12 +163,11 @@ func (w *world) receive(attempts *int) (a Answer, timedOut bool) {
 
 	second := int(now / time.Second)
 	for len(r.PerSecond) <= second {
-		r.PerSecond, r.ServedPerSecond = append(r.PerSecond, 0), append(r.ServedPerSecond, 0)
+		r.PerSecond = append(r.PerSecond, 0)
 	}
 	r.Requests++
 	r.PerSecond[second]++
 	if a.Status == http.StatusOK && !timedOut {
-		r.ServedPerSecond[second]++
 		return a, false
 	}
 	if r.LastRefusal = now; *attempts > 1 {
