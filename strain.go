@@ -77,6 +77,6 @@ func (s *strain) first(ok bool) {
 		s.unaided += (share - s.unaided) / 4
 	}
 	s.shedding = 1-share > 1.5*(1-s.unaided)+0.05
-	s.usual += s.usual / 50 // a server may have become slower for good
+	s.usual = min(s.usual+s.usual/50, s.latency) // a server may have become slower for good
 	s.calls, s.firstTime, s.served = 0, 0, 0
 }

@@ -80,7 +80,7 @@ func (m *memory) RoundTrip(req *http.Request) (*http.Response, error) {
 			return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: io.NopCloser(strings.NewReader("busy"))}, nil
 		}
 	}
-	m.ok.Body = http.NoBody // some libraries wrap it
+	m.ok.Body, m.ok.Request = http.NoBody, req // some libraries wrap the body
 	return m.ok, nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -23,34 +22,46 @@ func fetch(client *http.Client, url string) {
 }
 
 func loopback(t *testing.T) {
-	heading("20,000 requests on loopback, in bursts of 64", "Library, with its own pool", "Connections", "Requests a second", "Target")
-	const bursts, size = 20_000/64 + 1, 64
-	opened, speeds := make([]int64, len(libraries)), make([]float64, len(libraries))
-	for i, l := range libraries {
-		var connections atomic.Int64
-		server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Millisecond) }))
-		server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
-			if state == http.StateNew {
-				connections.Add(1)
+	heading("20,000 requests on loopback, in bursts of 64", append([]string{"The handler takes", "Target"}, libraryNames()...)...)
+	for _, delay := range []time.Duration{0, time.Millisecond} {
+		opened, speeds := make([]int64, len(libraries)), make([][]float64, len(libraries))
+		for range 3 {
+			for i, l := range libraries {
+				connections, speed := bursts(l, delay)
+				opened[i], speeds[i] = max(opened[i], connections), append(speeds[i], speed)
 			}
 		}
-		server.Start()
-		client, start := &http.Client{Transport: l.client(nil)}, time.Now()
-		for range bursts {
-			var burst sync.WaitGroup
-			for range size {
-				burst.Go(func() { fetch(client, server.URL) })
-			}
-			burst.Wait()
+		met := opened[atOurs] <= 128 && median(speeds[atOurs]) >= 2*median(speeds[atRetryablehttp])
+		cells := []string{delay.String(), verdict(t, "at most 128 connections, twice retryablehttp's speed", met)}
+		for i := range libraries {
+			cells = append(cells, fmt.Sprintf("%d connections, %.0f a second", opened[i], median(speeds[i])))
 		}
-		opened[i], speeds[i] = connections.Load(), bursts*size/time.Since(start).Seconds()
-		server.Close()
+		row(cells...)
 	}
-	target := verdict(t, "at most 128, and twice retryablehttp's speed", opened[atOurs] <= 128 && speeds[atOurs] >= 2*speeds[atRetryablehttp])
-	for i, l := range libraries {
-		row(l.name, fmt.Sprint(opened[i]), fmt.Sprintf("%.0f", speeds[i]), target)
-		target = ""
+}
+
+// bursts runs l on the pool that it has by default.
+func bursts(l library, delay time.Duration) (connections int64, perSecond float64) {
+	const count, size = 20_000/64 + 1, 64
+	var opened atomic.Int64
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(delay) }))
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			opened.Add(1)
+		}
 	}
+	server.Start()
+	defer server.Close()
+
+	client, start := &http.Client{Transport: l.client(nil)}, time.Now()
+	for range count {
+		var burst sync.WaitGroup
+		for range size {
+			burst.Go(func() { fetch(client, server.URL) })
+		}
+		burst.Wait()
+	}
+	return opened.Load(), count * size / time.Since(start).Seconds()
 }
 
 func download(t *testing.T) {
@@ -64,8 +75,7 @@ func download(t *testing.T) {
 		bare := server.Client()
 		clients := []*http.Client{{Transport: ours(httpretry.Policy{MaxResumes: 3})(bare.Transport)}, bare}
 		speeds := make([][]float64, len(clients))
-		rounds := max(21, 4<<30/size)
-		for range rounds {
+		for range max(21, 4<<30/size) {
 			for i, client := range clients {
 				start := time.Now()
 				fetch(client, server.URL)
@@ -73,9 +83,7 @@ func download(t *testing.T) {
 			}
 		}
 		server.Close()
-		slices.Sort(speeds[0])
-		slices.Sort(speeds[1])
-		with, without := speeds[0][rounds/2], speeds[1][rounds/2]
+		with, without := median(speeds[0]), median(speeds[1])
 		row(fmt.Sprint(size>>20, " MiB"), verdict(t, "within 5%", with >= 0.95*without), fmt.Sprintf("%.0f MiB/s", with), fmt.Sprintf("%.0f MiB/s", without))
 	}
 }

@@ -8,6 +8,7 @@ package main
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -21,6 +22,7 @@ func main() {
 		{Name: "Throttle", F: throttle},
 		{Name: "Hedging", F: hedging},
 		{Name: "Cost", F: cost},
+		{Name: "Features", F: features},
 		{Name: "Loopback", F: loopback},
 		{Name: "Do", F: do},
 		{Name: "Download", F: download},
@@ -45,3 +47,5 @@ func verdict(t *testing.T, target string, met bool) string {
 	}
 	return target
 }
+
+func median(figures []float64) float64 { return slices.Sorted(slices.Values(figures))[len(figures)/2] }

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -58,9 +57,8 @@ func cell(t *testing.T, runs int, s sim.Scenario, client sim.Client, measures ..
 	var parts []string
 	met = true
 	for i, m := range measures {
-		slices.Sort(figures[i])
-		median := figures[i][runs/2]
-		parts, met = append(parts, fmt.Sprintf(m.format, median)), met && (m.most == unbounded || median <= m.most)
+		figure := median(figures[i])
+		parts, met = append(parts, fmt.Sprintf(m.format, figure)), met && (m.most == unbounded || figure <= m.most)
 	}
 	return strings.Join(parts, ", "), met
 }
