@@ -37,7 +37,7 @@ func (c *call) unlockAccount() {
 // joinBudget reports whether a retry after last has a chance of a permit.
 func (c *call) joinBudget(last outcome) bool {
 	// One tenant's rate limit must not drain the budget that all of them share.
-	if c.policy.Budget.Ratio == Off || c.policy.throttled && last.rateLimited() {
+	if c.policy.Budget.Ratio == Off || (c.policy.throttled && last.rateLimited()) {
 		return true
 	}
 	a := c.lockAccount()

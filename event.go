@@ -83,7 +83,7 @@ const (
 // "failed_", then "with_retry" or "without_retry". Failed means an error, or a
 // status of 400 or above. It returns "" if e does not end a call.
 func (e Event) CallKind() string {
-	if e.Resume || e.Kind != EventSuccess && e.Reason == "" {
+	if e.Resume || (e.Kind != EventSuccess && e.Reason == "") {
 		return ""
 	}
 	switch failed := (outcome{status: e.Status, err: e.Err}).failed(); {

@@ -73,7 +73,8 @@ func (l *ledger) open(u *url.URL, rules Budget) *account {
 		l.size.Add(1)
 	}
 	a.rules = rules
-	if a.advance(now); a.recovered() {
+	a.advance(now)
+	if a.recovered() {
 		a.lastGood = now // a long silence is no sign of an outage
 	}
 	l.unlist(a)
