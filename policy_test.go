@@ -56,7 +56,10 @@ func FuzzHostKey(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, key string) {
-		host := strings.Replace(key, "*", "any", 1)
+		host := key
+		if suffix, wild := strings.CutPrefix(key, "*."); wild {
+			host = "any." + suffix
+		}
 		if strings.Count(host, ":") > 1 && host[0] != '[' {
 			host = "[" + host + "]"
 		}
