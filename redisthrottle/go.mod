@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/httpretry/httpretry v0.0.0-20270101070609-6c9a10f8f1e2
+	github.com/httpretry/httpretry v0.0.0-20270101080257-f49d00dd88ab
 	github.com/stretchr/testify v1.12.1
 )
 
