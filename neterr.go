@@ -68,7 +68,8 @@ var lostErrnos = []syscall.Errno{
 }
 
 // lostTexts are net/http's errors that have no exported type or value. Tests
-// produce each from a real connection.
+// produce them from real connections, but for the two that need a rare race: a
+// bare graceful shutdown, and cannotRewind.
 var lostTexts = []string{
 	"http: server closed idle connection",
 	"http2: server sent GOAWAY",

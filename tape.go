@@ -34,7 +34,7 @@ type tape struct {
 func (t *tape) load(src io.ReadCloser, limit, length int64) *tape {
 	t.src, t.limit, t.hint = src, int(min(max(limit, 0), math.MaxInt/8)), int(min(length, maxHeld))
 	if length <= 0 {
-		t.hint = int(min(limit/512, 2<<10))
+		t.hint = int(min(limit/512, 2<<10)) // 128 bytes for an error, 2 KiB for an upload
 	}
 	t.changed.L = &t.mu
 	return t
