@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -311,4 +312,18 @@ func TestDecompressedBodyIsNotResumed(t *testing.T) {
 func TestResumeKeepsAnErrorAtTheVeryEnd(t *testing.T) {
 	checked := changed(file(alphabet, `"v"`, 99), func(r *http.Response) { r.Body = io.NopCloser(io.MultiReader(r.Body, iotest.ErrReader(errBoom))) })
 	assert.Equal(t, errBoom, get(with(t, checked, resuming), testURL).err)
+}
+
+func TestResumeDoesNotRepeatALowerLayersPOST(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := play(file(alphabet, `"v"`, 5), fail(&url.Error{Op: "Post", URL: "https://auth.test/token", Err: io.EOF}))
+		assert.Same(t, errCut, get(with(t, base, resuming), testURL).err)
+		assert.Equal(t, 2, base.count())
+	})
+}
+
+func TestAnSDKsRetryIsStillResumed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Equal(t, alphabet, get(with(t, file(alphabet, `"v"`, 5), resuming), testURL, "X-Stainless-Retry-Count", "1").body)
+	})
 }
