@@ -36,9 +36,9 @@ func (b Backoff) before(n int) time.Duration {
 }
 
 // after spreads callers who were all told to wait asked, as far as room allows.
-func (b Backoff) after(asked, room time.Duration) time.Duration {
-	if b.Jitter == Off || asked >= room {
+func (b Backoff) after(asked, left time.Duration) time.Duration {
+	if b.Jitter == Off || asked >= left {
 		return asked
 	}
-	return asked + rand.N(min(asked/2, maxServerJitter, room-asked)+1)
+	return asked + rand.N(min(asked/2, maxServerJitter, left-asked)+1)
 }

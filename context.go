@@ -21,7 +21,7 @@ type Call struct {
 // for a single call. It reaches the transport through any SDK that passes its
 // context on.
 func WithCall(ctx context.Context, c Call) context.Context {
-	s := newScope(ctx, scopeOf(ctx), 1)
+	s := newCallContext(ctx, callContextOf(ctx), 1)
 	s.call = Call{
 		MaxAttempts:    cmp.Or(c.MaxAttempts, s.call.MaxAttempts),
 		AttemptTimeout: cmp.Or(c.AttemptTimeout, s.call.AttemptTimeout),
@@ -34,44 +34,44 @@ func WithCall(ctx context.Context, c Call) context.Context {
 // AttemptNumber tells the layers below a [Transport], or the function given to
 // [Do], which attempt they are serving: 1, 2 and so on.
 func AttemptNumber(ctx context.Context) int {
-	if s := scopeOf(ctx); s != nil {
+	if s := callContextOf(ctx); s != nil {
 		return s.attempt
 	}
 	return 1
 }
 
 // A scope is all that this package keeps in a context, so one lookup finds it.
-type scope struct {
+type callContext struct {
 	context.Context
-	outer   *scope
+	outer   *callContext
 	call    Call
 	attempt int
 	unsafe  atomic.Bool // a request made in this scope may have had an effect, and must not be repeated
 }
 
-type scopeKey struct{}
+type callContextKey struct{}
 
-func scopeOf(ctx context.Context) *scope {
-	s, _ := ctx.Value(scopeKey{}).(*scope)
+func callContextOf(ctx context.Context) *callContext {
+	s, _ := ctx.Value(callContextKey{}).(*callContext)
 	return s
 }
 
-func newScope(ctx context.Context, outer *scope, attempt int) *scope {
-	s := &scope{Context: ctx, outer: outer, attempt: attempt}
+func newCallContext(ctx context.Context, outer *callContext, attempt int) *callContext {
+	s := &callContext{Context: ctx, outer: outer, attempt: attempt}
 	if outer != nil {
 		s.call, s.attempt = outer.call, max(attempt, outer.attempt)
 	}
 	return s
 }
 
-func (s *scope) Value(key any) any {
-	if key == (scopeKey{}) {
+func (s *callContext) Value(key any) any {
+	if key == (callContextKey{}) {
 		return s
 	}
 	return s.Context.Value(key)
 }
 
-func (s *scope) markUnsafe() {
+func (s *callContext) markUnsafe() {
 	for ; s != nil; s = s.outer {
 		s.unsafe.Store(true)
 	}

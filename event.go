@@ -120,12 +120,12 @@ func (c *call) retrying(last outcome, wait time.Duration) {
 }
 
 func (c *call) ended(last outcome, reason Reason) {
-	if c.scope != nil && c.scope.call.Report != nil {
+	if c.callCtx != nil && c.callCtx.call.Report != nil {
 		attempts := c.attempts
 		if c.resuming {
 			attempts-- // the one that was cut has been counted
 		}
-		c.scope.call.Report.add(attempts, c.waited, reason)
+		c.callCtx.call.Report.add(attempts, c.waited, reason)
 	}
 	if reason == "" && c.attempts == 1 && c.waited == 0 {
 		c.succeeded(c.ctx, c.policy, c.method, c.host(), last.status)

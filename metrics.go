@@ -36,8 +36,8 @@ func newMetrics(r prometheus.Registerer) (*metrics, error) {
 func register[C prometheus.Collector](r prometheus.Registerer, errs *[]error, c C) C {
 	err := r.Register(c)
 	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
-		if twin, ok := taken.ExistingCollector.(C); ok {
-			return twin
+		if other, ok := taken.ExistingCollector.(C); ok {
+			return other
 		}
 	}
 	if err != nil {

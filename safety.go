@@ -20,8 +20,8 @@ func isRead(method string) bool {
 	return false
 }
 
-// plainRead reports whether the method alone makes any repeat safe.
-func (p *policy) plainRead(method string) bool {
+// safeRead reports whether the method alone makes any repeat safe.
+func (p *policy) safeRead(method string) bool {
 	if method == http.MethodGet {
 		return p.getOK
 	}

@@ -19,7 +19,7 @@ const (
 // A first guess may stem from a stray 429, so it doubles every second. A guess
 // that a second pause has confirmed starts just below what was taken, lingers
 // there, and only then climbs, as TCP's CUBIC does.
-type pace struct {
+type estimator struct {
 	rate      float64 // a second; zero while there is no pace
 	confirmed bool
 	since     time.Time // when rate began to grow
@@ -41,8 +41,8 @@ type pace struct {
 	noisy bool    // slowing down has not made refusals rarer
 }
 
-// at returns the rate for a turn at now, or zero for no limit.
-func (p *pace) at(now time.Time) float64 {
+// at returns the rate for a slot at now, or zero for no limit.
+func (p *estimator) at(now time.Time) float64 {
 	if !p.stopped.IsZero() {
 		p.restart(now)
 	}
@@ -53,7 +53,7 @@ func (p *pace) at(now time.Time) float64 {
 	return p.rate * min(growth, liftAt)
 }
 
-func (p *pace) growth(now time.Time) float64 {
+func (p *estimator) growth(now time.Time) float64 {
 	if p.rate == 0 {
 		return 1
 	}
@@ -70,14 +70,14 @@ func (p *pace) growth(now time.Time) float64 {
 
 // restart begins a run. It waits until now to learn from the last one, because
 // refusals go on arriving during the pause.
-func (p *pace) restart(now time.Time) {
+func (p *estimator) restart(now time.Time) {
 	pause := max(p.pause.Seconds(), 1)
 	guess := max(p.taken/max(p.stopped.Sub(p.began).Seconds(), pause), p.recent/pause)
 	floor := firstRate
 	if p.rate > 0 {
 		floor = max(p.rate/2, leastRate)
 	}
-	next := pace{
+	next := estimator{
 		rate: max(guess, floor), confirmed: p.limited && p.taken > 0 && (p.rate > 0 || p.counted >= 4),
 		since: p.stopped.Add(p.pause), began: now, counted: p.counted, noisy: p.noisy,
 	}
@@ -87,12 +87,12 @@ func (p *pace) restart(now time.Time) {
 		next.peak = max(p.peak, next.rate)
 	}
 	if next.rate < next.peak/3 {
-		next = pace{noisy: true}
+		next = estimator{noisy: true}
 	}
 	*p = next
 }
 
-func (p *pace) sent(now time.Time) {
+func (p *estimator) sent(now time.Time) {
 	if p.began.IsZero() {
 		p.began = now
 	}
@@ -100,12 +100,12 @@ func (p *pace) sent(now time.Time) {
 	p.taken, p.last = p.taken+1, now
 }
 
-func (p *pace) unsent() {
+func (p *estimator) unsent() {
 	p.taken, p.recent = max(p.taken-1, 0), max(p.recent-1, 0)
 }
 
 // stop ends the run, if it has not ended, with a pause that lasts until then.
-func (p *pace) stop(now, until time.Time) {
+func (p *estimator) stop(now, until time.Time) {
 	if p.stopped.IsZero() {
 		p.stopped = now
 	}
@@ -114,7 +114,7 @@ func (p *pace) stop(now, until time.Time) {
 
 // refused reports whether refusals are frequent enough to mean a limit, even if
 // they name no wait: more than about one answer in five.
-func (p *pace) refused(bare bool) bool {
+func (p *estimator) refused(bare bool) bool {
 	p.unsent()
 	if bare {
 		p.refusals++
@@ -123,7 +123,7 @@ func (p *pace) refused(bare bool) bool {
 	return p.strikes >= maxStrikes
 }
 
-func (p *pace) accepted(remaining float64) {
+func (p *estimator) accepted(remaining float64) {
 	p.clean++
 	p.noisy = p.noisy && p.clean < 50
 	if p.noisy {

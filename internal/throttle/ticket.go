@@ -23,47 +23,47 @@ type Answer struct {
 
 // A Ticket is one call's use of a quota. The zero value is no throttle.
 type Ticket struct {
-	lane  *lane
-	rate  float64
-	store *Guard
-	sent  time.Time
+	limiter *limiter
+	rate    float64
+	store   *Guard
+	sent    time.Time
 }
 
-func (ls *Table) Ticket(key Key, rate float64, store *Guard) Ticket {
-	return Ticket{lane: ls.of(key), rate: rate, store: store}
+func (table *Table) Ticket(key Key, rate float64, store *Guard) Ticket {
+	return Ticket{limiter: table.of(key), rate: rate, store: store}
 }
 
-func (t *Ticket) Latency() time.Duration { return t.lane.usualLatency() }
+func (t *Ticket) Latency() time.Duration { return t.limiter.usualLatency() }
 
 func (t *Ticket) Answered(a Answer) (crowded, again bool) {
-	return t.lane.answered(a, a.Remaining, t.sent)
+	return t.limiter.answered(a, a.Remaining, t.sent)
 }
 
 func (t *Ticket) Pause(x Caller, d time.Duration) {
-	if d = min(d, maxPause); d > 0 && t.lane.pause(d, t.sent) {
-		t.store.pause(x, t.lane.key, d)
+	if d = min(d, maxPause); d > 0 && t.limiter.pause(d, t.sent) {
+		t.store.pause(x, t.limiter.key, d)
 	}
 }
 
-// Acquire reports whether the call got a turn within patience.
+// Acquire reports whether the call got a slot within patience.
 func (t *Ticket) Acquire(x Caller, patience time.Duration) bool {
 	limit := time.Now().Add(patience)
 	for {
-		turn, ok := t.queue(x, limit)
+		slot, ok := t.queue(x, limit)
 		if ok {
-			_, ok = x.Wait(nil, time.Until(turn))
+			_, ok = x.Wait(nil, time.Until(slot))
 		}
-		if !ok || !t.lane.withdrawn(turn) {
-			t.sent = turn
+		if !ok || !t.limiter.withdrawn(slot) {
+			t.sent = slot
 			return ok
 		}
 	}
 }
 
-func (t *Ticket) queue(x Caller, limit time.Time) (turn time.Time, ok bool) {
-	l := t.lane
+func (t *Ticket) queue(x Caller, limit time.Time) (slot time.Time, ok bool) {
+	l := t.limiter
 	if !l.join(t.rate, limit) {
-		return turn, false
+		return slot, false
 	}
 	atHead := false
 	defer func() { l.leave(atHead) }()
@@ -72,45 +72,45 @@ func (t *Ticket) queue(x Caller, limit time.Time) (turn time.Time, ok bool) {
 		atHead, ok = true, true
 	default:
 		if atHead, ok = x.Wait(l.head, time.Until(limit)); !atHead {
-			return turn, false
+			return slot, false
 		}
 	}
 	for ok {
-		turn, toBook, taken := l.take(t.rate, t.store.state(x, l.key), limit)
+		slot, toBook, taken := l.take(t.rate, t.store.state(x, l.key), limit)
 		switch {
 		case taken:
-			return turn, true
+			return slot, true
 		case toBook > 0:
 			t.book(x, toBook)
 			_, ok = x.Wait(nil, 0)
-		case turn.After(limit):
-			return turn, false
+		case slot.After(limit):
+			return slot, false
 		default:
-			_, ok = x.Wait(l.news, time.Until(turn)-lead)
+			_, ok = x.Wait(l.news, time.Until(slot)-lead)
 		}
 	}
-	return turn, false
+	return slot, false
 }
 
-// bookingRange is how far ahead turns are booked. A pause that another process
+// bookingRange is how far ahead slots are booked. A pause that another process
 // hears of meanwhile does not hold them.
 const bookingRange = 250 * time.Millisecond
 
-// book asks the Store for n turns.
+// book asks the Store for n slots.
 func (t *Ticket) book(x Caller, n int) {
 	rate := t.rate
-	wait, ok := t.store.book(x, t.lane.key, time.Duration(n)*interval(rate), bookingRange)
+	wait, ok := t.store.book(x, t.limiter.key, time.Duration(n)*interval(rate), bookingRange)
 	if !ok {
 		n = 1 // this call goes without
 	}
 	if rate == 0 && wait > 2*lead { // without a Rate, only a pause makes the Store say wait
-		t.lane.pause(wait, time.Now())
+		t.limiter.pause(wait, time.Now())
 	}
 	if wait > bookingRange {
 		// Come back at a random time, or the nearest process would always win.
 		n, wait = 0, wait-rand.N(bookingRange/2)
 	}
-	t.lane.booked(n, wait)
+	t.limiter.booked(n, wait)
 }
 
 // maxPause keeps one wild header from shutting a quota for good.
