@@ -128,7 +128,7 @@ func (c *call) ended(last outcome, reason Reason) {
 		c.callCtx.call.Report.add(attempts, c.waited, reason)
 	}
 	if reason == "" && c.attempts == 1 && c.waited == 0 {
-		c.succeeded(c.ctx, c.policy, c.method, c.host(), last.status)
+		c.engine.observers.succeeded(c.ctx, c.policy, c.method, c.host(), last.status)
 		return
 	}
 	if c.canceled != nil {
@@ -149,15 +149,16 @@ func (c *call) ended(last outcome, reason Reason) {
 
 func (c *call) emit(e Event) {
 	e.Policy, e.Method, e.Host, e.Attempt, e.Resume = c.policy.Name, c.method, c.host(), c.attempts, c.resuming
+	o := &c.engine.observers
 	c.policy.meters.record(&e)
 	if e.Kind != EventSuccess || e.Attempt > 1 {
-		c.history.add(e)
-		if c.logger != nil {
-			logEvent(c.ctx, c.logger, &e)
+		o.history.add(e)
+		if o.logger != nil {
+			logEvent(c.ctx, o.logger, &e)
 		}
 	}
-	if c.onEvent != nil {
-		c.onEvent(c.ctx, e)
+	if o.onEvent != nil {
+		o.onEvent(c.ctx, e)
 	}
 }
 

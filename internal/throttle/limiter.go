@@ -110,17 +110,17 @@ func (l *limiter) withdrawn(slot time.Time) bool {
 // answered notes the response to a request sent at sent. It reports whether
 // refusals have become too many to be chance, and whether the response before
 // this one was no success either.
-func (l *limiter) answered(o Answer, remaining float64, sent time.Time) (crowded, again bool) {
+func (l *limiter) answered(o Answer, sent time.Time) (crowded, again bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	again, l.served = !l.served, !o.Transient
 	if o.RateLimited {
-		return l.estimator.refused(!o.NamesWait), again
+		return l.estimator.refused(o.Wait == 0), again
 	}
 	took := time.Since(sent)
 	l.latency = cmp.Or(l.latency, took)
 	l.latency += (took - l.latency) / 8
-	l.estimator.accepted(remaining)
+	l.estimator.accepted(o.Remaining)
 	return false, again
 }
 

@@ -17,8 +17,13 @@ type Caller interface {
 
 // Answer is what the throttle needs to know of a response.
 type Answer struct {
-	Transient, RateLimited, NamesWait bool
-	Remaining                         float64
+	Transient   bool
+	TooMany     bool          // The status is 429, whether or not the call is retried.
+	RateLimited bool          // The call is retried after a rate limit.
+	Wait        time.Duration // The server asked for this wait.
+	Backoff     time.Duration // A pause lasts this long if the server names no wait.
+	Remaining   float64       // The quota has this much left, or +Inf if the server does not say.
+	Reset       time.Duration // A spent quota is reset after this long.
 }
 
 // A Ticket is one call's use of a quota. The zero value is no throttle.
@@ -33,15 +38,24 @@ func (table *Table) Ticket(key Key, rate float64, store *Guard) Ticket {
 	return Ticket{limiter: table.of(key), rate: rate, store: store}
 }
 
+// Latency returns how long the quota's requests usually take.
 func (t *Ticket) Latency() time.Duration { return t.limiter.usualLatency() }
 
-func (t *Ticket) Answered(a Answer) (crowded, again bool) {
-	return t.limiter.answered(a, a.Remaining, t.sent)
-}
-
-func (t *Ticket) Pause(x Caller, d time.Duration) {
-	if d = min(d, maxPause); d > 0 && t.limiter.pause(d, t.sent) {
-		t.store.pause(x, t.limiter.key, d)
+// Answered learns from the response to the attempt, and pauses the quota if the
+// response calls for that.
+func (t *Ticket) Answered(x Caller, a Answer) {
+	crowded, again := t.limiter.answered(a, t.sent)
+	pause := a.Reset
+	// A single 503 may come from one bad replica, so it takes two failures in a
+	// row to pause every call.
+	if a.RateLimited || a.TooMany || (a.Transient && again) {
+		pause = a.Wait
+	}
+	if crowded && pause == 0 {
+		pause = a.Backoff
+	}
+	if pause = min(pause, maxPause); pause > 0 && t.limiter.pause(pause, t.sent) {
+		t.store.pause(x, t.limiter.key, pause)
 	}
 }
 
