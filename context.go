@@ -40,13 +40,13 @@ func AttemptNumber(ctx context.Context) int {
 	return 1
 }
 
-// A scope is all that this package keeps in a context, so one lookup finds it.
+// A callContext is all that this package keeps in a context, so one lookup finds it.
 type callContext struct {
 	context.Context
 	outer   *callContext
 	call    Call
 	attempt int
-	unsafe  atomic.Bool // a request made in this scope may have had an effect, and must not be repeated
+	unsafe  atomic.Bool // A request made under it may have had an effect, and must not be repeated.
 }
 
 type callContextKey struct{}

@@ -67,7 +67,7 @@ const (
 	ReasonElapsed   Reason = "elapsed"   // the wait would pass MaxElapsed
 	ReasonDeadline  Reason = "deadline"  // the caller's deadline has passed, or would
 	ReasonBudget    Reason = "budget"    // no permit came in time
-	ReasonThrottled Reason = "throttled" // no turn would come in time
+	ReasonThrottled Reason = "throttled" // the wait for the rate limit would exceed the deadline
 	ReasonCanceled  Reason = "canceled"  // the caller cancelled
 )
 

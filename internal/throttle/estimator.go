@@ -12,7 +12,7 @@ const (
 	maxStrikes = 5
 )
 
-// A pace learns a server's limit from its refusals. Traffic comes in runs, each
+// An estimator learns a server's limit from its refusals. Traffic comes in runs, each
 // ended by a pause, and what the server took in one run sets the rate of the
 // next.
 //

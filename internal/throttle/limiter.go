@@ -20,7 +20,7 @@ type limiter struct {
 	mu        sync.Mutex
 	queued    int
 	next      time.Time // no slot comes sooner
-	guessed   bool      // next follows from the learned pace
+	guessed   bool      // next follows from the learned rate
 	resume    time.Time // the end of the last pause
 	bookings  int       // slots, from next on, that the Store has given us
 	estimator estimator
@@ -43,7 +43,7 @@ func interval(rate float64) time.Duration {
 }
 
 // join enters the queue, unless the slot is sure to come after limit. A learned
-// pace does not count, since it may rise.
+// rate does not count, since it may rise.
 func (l *limiter) join(rate float64, limit time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -140,7 +140,7 @@ func (l *limiter) pause(d time.Duration, sent time.Time) bool {
 	if !until.After(l.resume) {
 		return false
 	}
-	// A request that left before the last pause says nothing of the pace since.
+	// A request that left before the last pause says nothing of the rate since.
 	if !sent.Before(l.resume) || !l.estimator.stopped.IsZero() {
 		l.estimator.stop(now, until)
 	}

@@ -26,7 +26,7 @@ type Answer struct {
 	Reset       time.Duration // A spent quota is reset after this long.
 }
 
-// A Ticket is one call's use of a quota. The zero value is no throttle.
+// A Ticket is one attempt's use of a quota.
 type Ticket struct {
 	limiter *limiter
 	rate    float64
@@ -34,6 +34,7 @@ type Ticket struct {
 	sent    time.Time
 }
 
+// Ticket returns the ticket for one attempt. A rate of zero is learned, and store may be nil.
 func (table *Table) Ticket(key Key, rate float64, store *Guard) Ticket {
 	return Ticket{limiter: table.of(key), rate: rate, store: store}
 }
