@@ -139,3 +139,13 @@ func TestHedgeCancelsTheLoserAndStreamsTheWinner(t *testing.T) {
 		assert.Equal(t, "whole", get(with(t, s.base, httpretry.Policy{HedgeAfter: 20 * time.Millisecond}), s.URL).body)
 	})
 }
+
+func TestHedgeWithNoSlotGivesItsPermitBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := hedging
+		p.Throttle, p.Budget = &httpretry.Throttle{Rate: 0.5}, httpretry.Budget{Reserve: 1}
+		transport := with(t, after(1100*time.Millisecond, answer(200)), p)
+		get(transport, testURL)
+		assert.Empty(t, transport.Status().Origins)
+	})
+}

@@ -278,3 +278,39 @@ func TestTrailersTravelBothWays(t *testing.T) {
 		assert.Equal(t, "42", resp.Trailer.Get("Echo"))
 	})
 }
+
+// trailerBody fills in the trailers at its end, as net/http's bodies do.
+type trailerBody struct {
+	io.Reader
+	resp *http.Response
+}
+
+func (b trailerBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err == io.EOF {
+		b.resp.Trailer.Set("Sum", "42")
+	}
+	return n, err
+}
+
+func TestTrailersOfAHeldResponseArriveOnlyAsTheCallerReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := io.Pipe()
+		time.AfterFunc(time.Minute, func() { _ = w.Close() })
+		req := request(t.Context(), "PUT", testURL, strings.NewReader("payload"))
+		req.GetBody = func() (io.ReadCloser, error) { return nil, errBoom } // This ends the call after its wait.
+		resp, err := with(t, step(func(*http.Request) (*http.Response, error) {
+			resp := &http.Response{StatusCode: 503, ContentLength: -1, Trailer: http.Header{"Sum": nil}}
+			resp.Body = io.NopCloser(trailerBody{r, resp})
+			return resp, nil
+		}), httpretry.Policy{Backoff: second}).RoundTrip(req)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+
+		time.Sleep(time.Hour)
+		assert.Equal(t, http.Header{"Sum": nil}, resp.Trailer)
+		_, err = io.Copy(io.Discard, resp.Body)
+		require.NoError(t, err)
+		assert.Equal(t, "42", resp.Trailer.Get("Sum"))
+	})
+}

@@ -304,3 +304,21 @@ func TestStore(t *testing.T) {
 		assert.Equal(t, []httpretry.EventKind{httpretry.EventStoreDown, httpretry.EventStoreUp}, []httpretry.EventKind{<-kinds, <-kinds})
 	})
 }
+
+// A busyStore has a schedule that other processes have filled until a time.
+type busyStore struct{ until time.Time }
+
+func (s busyStore) Book(context.Context, string, time.Duration, time.Duration) (time.Duration, error) {
+	return max(time.Until(s.until), 0), nil
+}
+
+func (busyStore) Pause(context.Context, string, time.Duration) error { return nil }
+
+func TestCallWaitsAsLongAsTheStoreSays(t *testing.T) {
+	for _, wait := range []time.Duration{100 * time.Millisecond, 5 * time.Second} {
+		virtual(t, wait.String(), func(t *testing.T) {
+			p := httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 100, Store: busyStore{time.Now().Add(wait)}}}
+			assert.Equal(t, reply{status: 200, body: "body 200", took: wait}, get(with(t, answer(200), p), testURL))
+		})
+	}
+}

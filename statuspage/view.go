@@ -111,6 +111,9 @@ func settings(p httpretry.Policy) map[string]string {
 		if s["throttle"] = fmt.Sprint(t.Rate, " a second"); t.Rate == 0 {
 			s["throttle"] = "learned rate"
 		}
+		if t.Key != nil {
+			s["throttle"] += ", own key"
+		}
 		if t.Store != nil {
 			s["throttle"] += ", shared"
 		}
