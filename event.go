@@ -49,6 +49,11 @@ const (
 	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
 	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried
 
+	EventWaiting EventKind = "waiting" // the call waits for the budget or the throttle, as Cause says
+
+	EventOriginDown EventKind = "origin_down" // nothing sent to Host succeeds any more
+	EventOriginUp   EventKind = "origin_up"   // something has succeeded there again
+
 	EventStoreDown EventKind = "store_down" // the throttle's Store failed, and calls go on without it
 	EventStoreUp   EventKind = "store_up"   // it is in use again
 )
@@ -119,6 +124,18 @@ func (c *call) retrying(last outcome, wait time.Duration) {
 	c.emit(Event{Kind: EventRetry, Status: last.status, Err: last.err, Cause: last.cause(), Wait: wait})
 }
 
+// waiting announces a wait of about d, whose cause is "budget" or "throttle".
+func (c *call) waiting(cause string, d time.Duration) {
+	c.emit(Event{Kind: EventWaiting, Cause: cause, Wait: d})
+}
+
+// announce reports a change that concerns more than one call, such as an origin
+// going down. It may be used after the call that noticed the change has ended.
+func (e *engine) announce(ctx context.Context, p *policy, event Event) {
+	event.Policy = p.Name
+	e.observers.publish(ctx, p, event)
+}
+
 func (c *call) ended(last outcome, reason Reason) {
 	if c.callCtx != nil && c.callCtx.call.Report != nil {
 		attempts := c.attempts
@@ -149,16 +166,19 @@ func (c *call) ended(last outcome, reason Reason) {
 
 func (c *call) emit(e Event) {
 	e.Policy, e.Method, e.Host, e.Attempt, e.Resume = c.policy.Name, c.method, c.host(), c.attempts, c.resuming
-	o := &c.engine.observers
-	c.policy.meters.record(&e)
+	c.engine.observers.publish(c.ctx, c.policy, e)
+}
+
+func (o *observers) publish(ctx context.Context, p *policy, e Event) {
+	p.meters.record(&e)
 	if e.Kind != EventSuccess || e.Attempt > 1 {
 		o.history.add(e)
 		if o.logger != nil {
-			logEvent(c.ctx, o.logger, &e)
+			logEvent(ctx, o.logger, &e)
 		}
 	}
 	if o.onEvent != nil {
-		o.onEvent(c.ctx, e)
+		o.onEvent(ctx, e)
 	}
 }
 

@@ -72,7 +72,7 @@ func (m *metrics) forPolicy(name string) *meters {
 }
 
 func (m *meters) record(e *Event) {
-	if m == nil || e.Kind == EventRetry {
+	if m == nil || e.Kind == EventRetry || e.Kind == EventWaiting {
 		return
 	}
 	if kind := e.CallKind(); kind != "" {

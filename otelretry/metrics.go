@@ -31,7 +31,7 @@ func Metrics(provider metric.MeterProvider) (func(context.Context, httpretry.Eve
 	}
 
 	return func(ctx context.Context, e httpretry.Event) {
-		if e.Kind == httpretry.EventRetry {
+		if e.Kind == httpretry.EventRetry || e.Kind == httpretry.EventWaiting {
 			return // it is counted once it has been sent
 		}
 		calls.add(ctx, e.Policy, e.CallKind())

@@ -118,6 +118,9 @@ func settings(p httpretry.Policy) map[string]string {
 			s["throttle"] += ", shared"
 		}
 	}
+	if p.Backoff == (httpretry.Backoff{}) {
+		s["backoff"] = "adaptive"
+	}
 	if p.Classify != nil {
 		s["classify"] = "set"
 	}
