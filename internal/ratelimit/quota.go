@@ -1,0 +1,114 @@
+package ratelimit
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// windowHeaders pair each remaining count with the headers that may say when it
+// is reset, the most exact first.
+var windowHeaders = []struct {
+	remaining string
+	resets    []string
+}{
+	{"X-Ratelimit-Remaining", []string{"X-Ratelimit-Reset-After", "X-Ratelimit-Reset"}},
+	{"X-Rate-Limit-Remaining", []string{"X-Rate-Limit-Reset"}},
+	{"Ratelimit-Remaining", []string{"Ratelimit-Reset"}},
+}
+
+// A Quota is what a response says of the caller's allowances.
+type Quota struct {
+	Remaining float64       // It is the least of them, or +Inf if the response names none.
+	Wait      time.Duration // After this long, those that are spent can be used again.
+}
+
+// ReadQuota reads the quota headers of a response, unless it came from a cache.
+func ReadQuota(h http.Header) Quota {
+	q := Quota{Remaining: math.Inf(1)}
+	if len(h) == 0 || cached(h) {
+		return q
+	}
+	for _, names := range windowHeaders {
+		if !q.count(first(h, names.remaining)) {
+			continue
+		}
+		for _, name := range names.resets {
+			if wait := LongestWait(h, name); wait > 0 {
+				q.Wait = max(q.Wait, wait)
+				break
+			}
+		}
+	}
+	for i := range bucketHeaders {
+		if names := &bucketHeaders[i]; q.count(first(h, names.remaining)) {
+			q.Wait = max(q.Wait, names.untilUsable(h))
+		}
+	}
+	for _, value := range h["Ratelimit"] {
+		q.readDraft(value, h)
+	}
+	return q
+}
+
+// cached reports whether the counts in h are those of some earlier request. Go's
+// client-side caches set X-From-Cache in place of Age.
+func cached(h http.Header) bool {
+	age, _ := parseCount(first(h, "Age"))
+	return age > 0 || first(h, "X-From-Cache") != ""
+}
+
+// first is h.Get for a name that is already canonical.
+func first(h http.Header, name string) string {
+	if values := h[name]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// parseCount refuses a negative count, which some servers send for "no limit".
+func parseCount(v string) (float64, bool) {
+	if v == "" {
+		return 0, false
+	}
+	n, err := strconv.ParseFloat(strings.TrimSpace(v), 64)
+	if err != nil || !(n >= 0) || math.IsInf(n, 1) {
+		return 0, false
+	}
+	return n, true
+}
+
+// count takes in a remaining count, and reports whether it is spent.
+func (q *Quota) count(v string) bool {
+	n, ok := parseCount(v)
+	if ok {
+		q.Remaining = min(q.Remaining, n)
+	}
+	return ok && n == 0
+}
+
+// readDraft reads the forms that the IETF's RateLimit header has had:
+// `limit=100, remaining=0, reset=50`, `"a";r=0;t=30` and, since draft 12,
+// `a;a=0;w=30`. The last two are lists.
+func (q *Quota) readDraft(value string, h http.Header) {
+	policies := strings.SplitN(value, ",", maxListItems)
+	if strings.Contains(value, "remaining=") {
+		policies = []string{strings.Join(policies, ";")}
+	}
+	for _, policy := range policies {
+		spent, reset := false, ""
+		for field := range strings.SplitSeq(policy, ";") {
+			switch name, v, _ := strings.Cut(strings.TrimSpace(field), "="); name {
+			case "a", "r", "remaining":
+				spent = q.count(v)
+			case "w", "t", "reset":
+				reset = v
+			}
+		}
+		if spent {
+			q.Wait = max(q.Wait, parseWait(reset, h))
+		}
+	}
+}
