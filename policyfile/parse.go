@@ -2,9 +2,12 @@ package policyfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -24,7 +27,7 @@ func parse(r io.Reader) (*yaml.Node, error) {
 		return nil, errors.New("the file is empty; want policies, or {} for the defaults")
 	}
 	root := &yaml.Node{Kind: yaml.MappingNode}
-	for decoder, seen := yaml.NewDecoder(bytes.NewReader(data)), false; ; {
+	for decoder, seen := yaml.NewDecoder(bytes.NewReader(jsonAsYAML(data))), false; ; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
@@ -38,6 +41,22 @@ func parse(r io.Reader) (*yaml.Node, error) {
 			root, seen = doc.Content[0], true
 		}
 	}
+}
+
+var jsonString = regexp.MustCompile(`"([^"\\]|\\.)*"`)
+
+// jsonAsYAML rewrites the strings of a JSON file, since YAML lacks some of JSON's
+// escapes, such as a surrogate pair. Every line stays where it was.
+func jsonAsYAML(data []byte) []byte {
+	text := bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !json.Valid(text) {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
+		var s string
+		_ = json.Unmarshal(quoted, &s) // It is valid, as the whole file is.
+		return []byte(strconv.QuoteToASCII(s))
+	})
 }
 
 // slips are those for which YAML's own words are no help.

@@ -227,3 +227,9 @@ func BenchmarkLoad(b *testing.B) {
 		})
 	}
 }
+
+func TestEveryEscapeOfJSON(t *testing.T) {
+	f, err := policyfile.Load(strings.NewReader(`{"default": {"name": "a\ud83d\ude00\/\u00e9\\ud83d\"b"}}`))
+	require.NoError(t, err)
+	assert.Equal(t, `a😀/é\ud83d"b`, f.Default.Name)
+}
