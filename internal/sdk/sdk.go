@@ -10,18 +10,26 @@ import (
 // Retries returns which of its retries an SDK says a request with header h is.
 // It is zero for a first attempt, and for an SDK that gives no sign.
 func Retries(h http.Header) int {
-	for field := range strings.SplitSeq(h.Get("Amz-Sdk-Request"), ";") {
-		if attempt, ok := strings.CutPrefix(strings.TrimSpace(field), "attempt="); ok {
-			return max(count(attempt)-1, 0)
-		}
+	if len(h) == 0 {
+		return 0
 	}
-	return count(h.Get("X-Stainless-Retry-Count"))
+	return max(
+		numberAfter(h["X-Stainless-Retry-Count"], ""),
+		numberAfter(h["Retry-Attempt"], ""), // Microsoft's Kiota counts retries too.
+		numberAfter(h["Amz-Sdk-Request"], "attempt=")-1,
+		numberAfter(h["X-Goog-Api-Client"], "gccl-attempt-count/")-1,
+	)
 }
 
-func count(v string) int {
-	if v == "" {
-		return 0 // spares the usual request an error's allocation
+// numberAfter returns the number that follows prefix in a header's fields, or zero.
+func numberAfter(values []string, prefix string) int {
+	for _, value := range values {
+		for field := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ';' || r == ' ' }) {
+			if digits, ok := strings.CutPrefix(field, prefix); ok {
+				n, _ := strconv.ParseUint(digits, 10, 16)
+				return int(n)
+			}
+		}
 	}
-	n, _ := strconv.ParseUint(v, 10, 16)
-	return int(n)
+	return 0
 }
