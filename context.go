@@ -46,7 +46,11 @@ type callContext struct {
 	outer   *callContext
 	call    Call
 	attempt int
-	unsafe  atomic.Bool // A request made under it may have had an effect, and must not be repeated.
+
+	// Do reads these to learn of the requests that its function made.
+	unsafe    atomic.Int32              // This many may have had an effect, and must not be repeated.
+	wrote     atomic.Bool               // A write may have been applied, safe or not.
+	notBefore atomic.Pointer[time.Time] // A server asked for no request until then.
 }
 
 type callContextKey struct{}
@@ -71,19 +75,42 @@ func (s *callContext) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-func (s *callContext) markUnsafe() {
+// attemptTimeout returns the one in force under s, which may be nil.
+func (s *callContext) attemptTimeout(p *policy) time.Duration {
+	if s == nil {
+		return p.AttemptTimeout
+	}
+	return cmp.Or(s.call.AttemptTimeout, p.AttemptTimeout)
+}
+
+func (s *callContext) addUnsafe(n int32) {
 	for ; s != nil; s = s.outer {
-		s.unsafe.Store(true)
+		s.unsafe.Add(n)
+	}
+}
+
+// ended notes a request that has ended, and the wait that its server named.
+func (s *callContext) ended(wrote bool, wait time.Duration) {
+	for ; s != nil; s = s.outer {
+		if wrote {
+			s.wrote.Store(true)
+		}
+		for known := s.notBefore.Load(); wait > 0 && (known == nil || time.Until(*known) < wait); known = s.notBefore.Load() {
+			if s.notBefore.CompareAndSwap(known, new(time.Now().Add(wait))) {
+				break
+			}
+		}
 	}
 }
 
 // Report adds up the calls made under a [Call], each as it ends. The zero value
 // is ready, and it is safe for concurrent use.
 type Report struct {
-	mu       sync.Mutex
-	attempts int
-	waited   time.Duration
-	reason   Reason
+	mu           sync.Mutex
+	attempts     int
+	waited       time.Duration
+	reason       Reason
+	maybeApplied bool
 }
 
 // Attempts returns how many attempts were made, first ones included.
@@ -107,10 +134,19 @@ func (r *Report) Reason() Reason {
 	return r.reason
 }
 
-func (r *Report) add(attempts int, waited time.Duration, reason Reason) {
+// MaybeApplied reports whether a write was sent again after an attempt that may
+// have been applied. See [Event].MaybeApplied.
+func (r *Report) MaybeApplied() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.maybeApplied
+}
+
+func (r *Report) add(attempts int, waited time.Duration, reason Reason, maybeApplied bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.attempts += attempts
 	r.waited += waited
+	r.maybeApplied = r.maybeApplied || maybeApplied
 	r.reason = cmp.Or(reason, r.reason)
 }

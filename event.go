@@ -2,6 +2,7 @@ package httpretry
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 )
@@ -17,8 +18,8 @@ type Event struct {
 	Host    string // as in the URL; empty under [Do]
 	Attempt int    // how many have been made
 
-	Status int // of the last attempt; zero without a response
-	Err    error
+	Status int   // of the last attempt; zero without a response
+	Err    error // with [ReasonBody], also why the body could not be opened again
 
 	// Cause names a failure: its status, or "timeout", "connection", "dns",
 	// "proxy" or "other". For a retry beside a slow attempt, it is "hedge".
@@ -33,6 +34,11 @@ type Event struct {
 
 	// Reason says why a call that failed was not tried again.
 	Reason Reason
+
+	// MaybeApplied is set when a call ends, if a write was sent again after an
+	// attempt that may have been applied. The last answer can then mislead: a
+	// DELETE that worked gets a 404.
+	MaybeApplied bool
 
 	// Resume marks the events of carrying on a cut download. They follow the
 	// same pattern, after the event that ended the call.
@@ -85,13 +91,14 @@ const (
 )
 
 // CallKind returns how a call that ends with e is counted: "successful_" or
-// "failed_", then "with_retry" or "without_retry". Failed means an error, or a
-// status of 400 or above. It returns "" if e does not end a call.
+// "failed_", then "with_retry" or "without_retry". Failed means an error, a
+// status of 400 or above, or an answer that Classify still wanted retried.
+// It returns "" if e does not end a call.
 func (e Event) CallKind() string {
 	if e.Resume || (e.Kind != EventSuccess && e.Reason == "") {
 		return ""
 	}
-	switch failed := (outcome{status: e.Status, err: e.Err}).failed(); {
+	switch failed := e.Kind != EventSuccess; {
 	case failed && e.Attempt > 1:
 		return failedWithRetry
 	case failed:
@@ -100,6 +107,13 @@ func (e Event) CallKind() string {
 		return successfulWithRetry
 	}
 	return successfulWithoutRetry
+}
+
+// notes are what a call keeps only for the event that ends it.
+type notes struct {
+	maybeApplied bool
+	lastUnknown  bool  // The latest attempt wrote, and may have been applied.
+	bodyErr      error // The request body could not be opened again.
 }
 
 // observers are all who are told of events.
@@ -142,16 +156,19 @@ func (c *call) ended(last outcome, reason Reason) {
 		if c.resuming {
 			attempts-- // the one that was cut has been counted
 		}
-		c.callCtx.call.Report.add(attempts, c.waited, reason)
+		c.callCtx.call.Report.add(attempts, c.waited, reason, c.notes.maybeApplied)
 	}
-	if reason == "" && c.attempts == 1 && c.waited == 0 {
+	if reason == "" && c.attempts == 1 && c.waited == 0 && !c.notes.maybeApplied {
 		c.engine.observers.succeeded(c.ctx, c.policy, c.method, c.host(), last.status)
 		return
 	}
 	if c.canceled != nil {
 		last = outcome{err: c.canceled}
 	}
-	e := Event{Kind: EventGaveUp, Status: last.status, Err: last.err, Wait: c.waited, Retries: c.retries, Reason: reason}
+	e := Event{Kind: EventGaveUp, Status: last.status, Err: last.err, Wait: c.waited, Retries: c.retries, Reason: reason, MaybeApplied: c.notes.maybeApplied}
+	if c.notes.bodyErr != nil {
+		e.Err = errors.Join(c.notes.bodyErr, last.err)
+	}
 	switch reason {
 	case "":
 		e.Kind = EventSuccess

@@ -135,7 +135,9 @@ func TestEveryFieldOfPolicyIsWiredUp(t *testing.T) {
 
 			// Only the fast path hands the caller's own request to the base.
 			req := request(t.Context(), "GET", testURL, nil)
-			require.Equal(t, 200, roundTrip(transport, req).status)
+			for range 2 { // The first call learns that this base need not be traced.
+				require.Equal(t, 200, roundTrip(transport, req).status)
+			}
 			if sent == req {
 				assert.Contains(t, onlyAfterAFailure, f[0].Name, "lost on the fast path")
 			}

@@ -29,23 +29,24 @@ func TestHedgeRace(t *testing.T) {
 	const s = time.Second
 	type attempt struct {
 		takes  time.Duration
-		status int // zero is an error
+		status int // Zero is a transient error, and -1 a permanent one.
 	}
 	for name, tc := range map[string]struct {
 		attempts []attempt
 		winner   int
 		took     time.Duration
 	}{
-		"no need":                  {[]attempt{{s / 2, 200}}, 0, s / 2},
-		"the hedge wins":           {[]attempt{{9 * s, 200}, {s, 200}}, 1, 2 * s},
-		"the first wins":           {[]attempt{{2 * s, 200}, {9 * s, 200}}, 0, 2 * s},
-		"a 404 is an answer":       {[]attempt{{9 * s, 200}, {s, 404}}, 1, 2 * s},
-		"the hedge gets a 503":     {[]attempt{{9 * s, 200}, {s, 503}}, 0, 9 * s},
-		"the hedge gets a 500":     {[]attempt{{9 * s, 200}, {s, 500}}, 0, 9 * s},
-		"a final answer stands":    {[]attempt{{2 * s, 500}, {2 * s, 0}}, 0, 3 * s},
-		"the first fails":          {[]attempt{{2 * s, 0}, {9 * s, 200}}, 1, 10 * s},
-		"both fail, then a retry":  {[]attempt{{2 * s, 503}, {2 * s, 0}, {5 * s, 200}}, 2, 9 * s},
-		"a quick failure, a hedge": {[]attempt{{0, 503}, {9 * s, 200}, {s, 200}}, 2, 3 * s},
+		"no need":                    {[]attempt{{s / 2, 200}}, 0, s / 2},
+		"the hedge wins":             {[]attempt{{9 * s, 200}, {s, 200}}, 1, 2 * s},
+		"the first wins":             {[]attempt{{2 * s, 200}, {9 * s, 200}}, 0, 2 * s},
+		"a 404 is an answer":         {[]attempt{{9 * s, 200}, {s, 404}}, 1, 2 * s},
+		"the hedge gets a 503":       {[]attempt{{9 * s, 200}, {s, 503}}, 0, 9 * s},
+		"the hedge gets a 500":       {[]attempt{{9 * s, 200}, {s, 500}}, 0, 9 * s},
+		"a final answer stands":      {[]attempt{{2 * s, 500}, {2 * s, 0}}, 0, 3 * s},
+		"even against a final error": {[]attempt{{2 * s, 500}, {2 * s, -1}}, 0, 3 * s},
+		"the first fails":            {[]attempt{{2 * s, 0}, {9 * s, 200}}, 1, 10 * s},
+		"both fail, then a retry":    {[]attempt{{2 * s, 503}, {2 * s, 0}, {5 * s, 200}}, 2, 9 * s},
+		"a quick failure, a hedge":   {[]attempt{{0, 503}, {9 * s, 200}, {s, 200}}, 2, 3 * s},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			var mu sync.Mutex
@@ -58,6 +59,9 @@ func TestHedgeRace(t *testing.T) {
 				defer mu.Unlock()
 				if contexts = append(contexts, req.Context()); tc.attempts[i].status == 0 {
 					return nil, io.EOF
+				}
+				if tc.attempts[i].status < 0 {
+					return nil, errBoom
 				}
 				bodies = append(bodies, oneShot(fmt.Sprint(i)))
 				return answerWith(tc.attempts[i].status, func() io.Reader { return bodies[len(bodies)-1] })(req)

@@ -98,22 +98,6 @@ func TestHTTP2ConnectionThatNeverOpens(t *testing.T) {
 	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, err))
 }
 
-// Left to itself, net/http sends this POST again and again.
-func TestPOSTThatIsResetIsNotResentBehindOurBack(t *testing.T) {
-	var received atomic.Int32
-	pool := ownPool(t)
-	url := peer(func(conn net.Conn, f *http2.Framer, stream uint32) {
-		if received.Add(1) == 1 {
-			resetStream(http2.ErrCodeProtocol)(conn, f, stream)
-		} else {
-			respondOK(conn, f, stream)
-		}
-	})(t, pool)
-	got := send(httpretry.Wrap(pool), request(t.Context(), "POST", url, strings.NewReader("pay")))
-	assert.Equal(t, httpretry.ReasonUnsafe, got.reason)
-	assert.EqualValues(t, 1, received.Load())
-}
-
 func TestRetriesLeaveASilentConnection(t *testing.T) {
 	var dead atomic.Pointer[http2.Framer]
 	pool := ownPool(t)

@@ -14,6 +14,7 @@ import (
 	"net/http/httptrace"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -153,33 +154,43 @@ func proxied(f func(net.Conn), typed bool) func(*testing.T, *http.Transport) str
 	}
 }
 
-// resolver points the pool at a DNS server on loopback that answers with code.
+// fakeDNS returns a resolver whose server is on loopback. That stays silent unless
+// answer, which fills in the message, returns true.
+func fakeDNS(t *testing.T, answer func(*dnsmessage.Message) bool) *net.Resolver {
+	t.Helper()
+	dns, err := net.ListenPacket("udp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = dns.Close() })
+	go func() {
+		for buf := make([]byte, 1500); ; {
+			n, peer, err := dns.ReadFrom(buf)
+			if err != nil {
+				return
+			}
+			var m dnsmessage.Message
+			if m.Unpack(buf[:n]) == nil && answer(&m) {
+				m.Response, m.RecursionAvailable = true, true
+				packed, _ := m.Pack()
+				_, _ = dns.WriteTo(packed, peer)
+			}
+		}
+	}()
+	return &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		conn, err := net.Dial("udp", dns.LocalAddr().String())
+		if err == nil {
+			context.AfterFunc(t.Context(), func() { _ = conn.Close() })
+		}
+		return conn, err
+	}}
+}
+
+// resolver points the pool at a DNS server that answers with code.
 func resolver(code dnsmessage.RCode, silent bool) func(*testing.T, *http.Transport) string {
 	return func(t *testing.T, pool *http.Transport) string {
-		dns, err := net.ListenPacket("udp", "127.0.0.1:0")
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = dns.Close() })
-		go func() {
-			for buf := make([]byte, 1500); ; {
-				n, peer, err := dns.ReadFrom(buf)
-				if err != nil {
-					return
-				}
-				var m dnsmessage.Message
-				if m.Unpack(buf[:n]) == nil && !silent {
-					m.Response, m.RecursionAvailable, m.RCode = true, true, code
-					packed, _ := m.Pack()
-					_, _ = dns.WriteTo(packed, peer)
-				}
-			}
-		}()
-		dialer := &net.Dialer{Resolver: &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-			conn, err := net.Dial("udp", dns.LocalAddr().String())
-			if err == nil {
-				context.AfterFunc(t.Context(), func() { _ = conn.Close() })
-			}
-			return conn, err
-		}}}
+		dialer := &net.Dialer{Resolver: fakeDNS(t, func(m *dnsmessage.Message) bool {
+			m.RCode = code
+			return !silent
+		})}
 		if silent {
 			dialer.Timeout = 50 * time.Millisecond
 		}
@@ -198,6 +209,27 @@ func secured(onServer, onClient func(*tls.Config)) func(*testing.T, *http.Transp
 		pool.TLSClientConfig = s.Client().Transport.(*http.Transport).TLSClientConfig
 		onClient(pool.TLSClientConfig)
 		return s.URL
+	}
+}
+
+// socks is a SOCKS5 proxy that connects to nothing, and says why with reply.
+func socks(reply byte) func(*testing.T, *http.Transport) string {
+	return func(t *testing.T, pool *http.Transport) string {
+		pool.Proxy = http.ProxyURL(&url.URL{Scheme: "socks5", Host: listen(t, func(c net.Conn) {
+			for _, message := range [][]byte{{5, 0}, {5, reply, 0, 1, 0, 0, 0, 0, 0, 0}} {
+				_, _ = c.Read(make([]byte, 64))
+				_, _ = c.Write(message)
+			}
+		})})
+		return "http://" + refusingAddress(t)
+	}
+}
+
+// dialFails has a real dial meet an error that only a troubled machine gives.
+func dialFails(errno syscall.Errno) func(*testing.T, *http.Transport) string {
+	return func(t *testing.T, pool *http.Transport) string {
+		pool.DialContext = (&net.Dialer{Control: func(string, string, syscall.RawConn) error { return errno }}).DialContext
+		return "http://" + refusingAddress(t)
 	}
 }
 
@@ -246,8 +278,27 @@ func TestFailuresBeforeAConnection(t *testing.T) {
 		"CONNECT 503":                  {unsent, "503", proxied(sayAndClose("HTTP/1.1 503\r\n\r\n"), true)},
 		"CONNECT 407":                  {permanent, "407", proxied(sayAndClose("HTTP/1.1 407 Bad Gateway\r\n\r\n"), true)},
 		"CONNECT 502, on another pool": {unsent, "^Bad Gateway$", proxied(sayAndClose("HTTP/1.1 502 Bad Gateway\r\n\r\n"), false)},
+		"nginx's 503, on another pool": {unsent, "Temporarily", proxied(sayAndClose("HTTP/1.1 503 Service Temporarily Unavailable\r\n\r\n"), false)},
+		"nginx's 504, on another pool": {unsent, "Time-out", proxied(sayAndClose("HTTP/1.1 504 Gateway Time-out\r\n\r\n"), false)},
 		"CONNECT 407, on another pool": {permanent, "^Proxy Auth", proxied(sayAndClose("HTTP/1.1 407 Proxy Authentication Required\r\n\r\n"), false)},
 		"proxy closes":                 {unsent, "unexpected EOF", proxied(sayAndClose(""), true)},
+
+		"SOCKS5: refused":          {unsent, "connection refused", socks(5)},
+		"SOCKS5: no route":         {unsent, "network unreachable", socks(3)},
+		"SOCKS5: host unreachable": {unsent, "host unreachable", socks(4)},
+		"SOCKS5: not allowed":      {permanent, "ruleset", socks(2)},
+
+		"internal error in a handshake": {unsent, "internal error", secured(func(c *tls.Config) {
+			c.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, errBoom }
+		}, asIs)},
+		"no local port":                 {unsent, "assign requested address", dialFails(syscall.EADDRNOTAVAIL)},
+		"host is down":                  {unsent, "host is down", dialFails(syscall.EHOSTDOWN)},
+		"a missing file, but no socket": {permanent, "no such file", dialFails(syscall.ENOENT)},
+		"no Unix socket yet": {unsent, "no such file", func(t *testing.T, pool *http.Transport) string {
+			socket := filepath.Join(t.TempDir(), "s")
+			pool.DialContext = func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }
+			return "http://socket.test"
+		}},
 
 		"unsupported scheme": {permanent, "unsupported protocol", func(t *testing.T, _ *http.Transport) string { return "ftp://" + refusingAddress(t) }},
 	})
@@ -264,8 +315,15 @@ func TestFailuresOverHTTP1(t *testing.T) {
 		"accept then close": {maybeSent, "EOF|reset|closed|broken pipe", raw("http", func(c net.Conn) { _ = c.Close() })},
 		"header timeout":    {maybeSent, "timeout awaiting", raw("http", func(net.Conn) {})},
 		"headers cut short": {maybeSent, "unexpected EOF", raw("http", sayAndClose("HTTP/1.1 200 OK\r\nA: b\r\n"))},
-		"malformed status":  {permanent, "malformed HTTP", raw("http", sayAndClose("nonsense\r\n\r\n"))},
-		"malformed header":  {permanent, "malformed MIME", raw("http", sayAndClose("HTTP/1.1 200 OK\r\nnonsense\r\n\r\n"))},
+		"bad record MAC": {maybeSent, "bad record MAC", func(t *testing.T, pool *http.Transport) string {
+			s := serve(t, true, nil) // It lends its certificate.
+			pool.TLSClientConfig, s.TLS.NextProtos = s.base.TLSClientConfig, nil
+			return "https://" + listen(t, func(conn net.Conn) {
+				afterRequest(func(net.Conn) { _, _ = conn.Write(append([]byte{23, 3, 3, 0, 32}, make([]byte, 32)...)) })(tls.Server(conn, s.TLS))
+			})
+		}},
+		"malformed status": {permanent, "malformed HTTP", raw("http", sayAndClose("nonsense\r\n\r\n"))},
+		"malformed header": {permanent, "malformed MIME", raw("http", sayAndClose("HTTP/1.1 200 OK\r\nnonsense\r\n\r\n"))},
 	})
 }
 
@@ -361,7 +419,7 @@ func TestDialErrorAloneIsNoProof(t *testing.T) {
 		closed := refusingAddress(t)
 		s.base.DialContext = func(context.Context, string, string) (net.Conn, error) { return net.Dial("tcp", closed) }
 		req := request(t.Context(), "POST", s.URL, nil)
-		req.Header["Idempotency-Key"] = nil // sends no key, yet makes net/http resend
+		req.Header.Set("Idempotency-Key", "") // It is no key, yet makes net/http resend.
 		got := send(httpretry.Wrap(s.base), req)
 		require.ErrorContains(t, got.err, "refused")
 		assert.Equal(t, httpretry.ReasonUnsafe, got.reason)

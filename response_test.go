@@ -99,7 +99,7 @@ func TestRetriesShareOneConnection(t *testing.T) {
 		s := serve(t, http2, func(w http.ResponseWriter, r *http.Request, n int) {
 			peers.Store(r.RemoteAddr, true)
 			if n <= len(sizes) {
-				w.WriteHeader(503)
+				w.WriteHeader(429) // A 503 would retire the connection.
 				_, _ = w.Write(make([]byte, sizes[n-1]))
 			}
 		})

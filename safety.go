@@ -20,14 +20,6 @@ func isRead(method string) bool {
 	return false
 }
 
-// safeRead reports whether the method alone makes any repeat safe.
-func (p *policy) safeRead(method string) bool {
-	if method == http.MethodGet {
-		return p.getOK
-	}
-	return isRead(method) && slices.Contains(p.Methods, method)
-}
-
 // safety says after which outcomes a request may be sent again.
 type safety int
 
@@ -38,12 +30,22 @@ const (
 )
 
 func (p *policy) safetyOf(req *http.Request, declaredIdempotent bool) safety {
+	m := method(req)
+	if m == http.MethodGet && p.getOK {
+		return always
+	}
+	// A key with no value at all is net/http's way to say "idempotent".
+	marked := func(name string) bool {
+		values, ok := req.Header[name]
+		return ok && len(values) == 0
+	}
 	has := func(name string) bool {
 		values := req.Header[name]
 		return len(values) > 0 && strings.TrimSpace(values[0]) != ""
 	}
-	switch m := method(req); {
-	case !declaredIdempotent && !slices.Contains(p.Methods, m) && !slices.ContainsFunc(p.IdempotencyHeaders, has):
+	switch {
+	case !declaredIdempotent && !slices.Contains(p.Methods, m) && !slices.ContainsFunc(p.IdempotencyHeaders, has) &&
+		!marked("Idempotency-Key") && !marked("X-Idempotency-Key"):
 		return ifNotApplied
 	case !isRead(m) && (has("If-Match") || has("If-None-Match") || has("If-Unmodified-Since")):
 		return ifRefused // the repeat could get a 412 against its own success
@@ -52,8 +54,13 @@ func (p *policy) safetyOf(req *http.Request, declaredIdempotent bool) safety {
 }
 
 func (s safety) allowsRepeat(last outcome) bool {
-	refused := last.status/100 == 4 || last.status == http.StatusServiceUnavailable
-	return s == always || last.notApplied || (s == ifRefused && refused)
+	return s == always || last.notApplied || (s == ifRefused && last.refused())
+}
+
+// refused reports whether the server turned the request down. After any other
+// failure, nobody knows whether it was applied.
+func (o outcome) refused() bool {
+	return o.status/100 == 4 || o.status == http.StatusServiceUnavailable
 }
 
 // sideEffect reports whether err is that of another request, made by a layer

@@ -34,6 +34,9 @@ type traced struct {
 	base http.RoundTripper
 }
 
+// Unwrap tells httpretry that each request goes on to base, once.
+func (t traced) Unwrap() http.RoundTripper { return t.base }
+
 // CloseIdleConnections reaches past otelhttp, which does not pass it on.
 func (t traced) CloseIdleConnections() { (&http.Client{Transport: t.base}).CloseIdleConnections() }
 

@@ -2,17 +2,19 @@ package replay
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"math"
 	"os"
-	"reflect"
 	"strings"
 )
 
-// A source yields a body from its start, again and again.
+// A source yields a body from its start, again and again. Besides those here, a
+// recorder is one.
 type source interface {
 	// intact is false if open is sure to fail.
 	intact() bool
+	// open is not called while a Read of its last result is under way.
 	open() (io.ReadCloser, error)
 	// close releases the caller's body, unless closing a reader does.
 	close() error
@@ -24,70 +26,58 @@ func (getBody) intact() bool                   { return true }
 func (g getBody) open() (io.ReadCloser, error) { return g() }
 func (getBody) close() error                   { return nil }
 
-type recordedSource struct{ *recorder }
+// A seekingSource is a body that can go back to where it began. The first attempt
+// reads the body itself, which is left at its end as net/http would leave it.
+type seekingSource struct {
+	body   *closeOnce
+	reader io.ReadSeeker
+	start  int64
+	opened bool
 
-func (s recordedSource) intact() bool                 { return s.whole() }
-func (s recordedSource) open() (io.ReadCloser, error) { return &cursor{recorder: s.recorder}, nil }
-
-type fileSource struct {
-	file  *os.File
-	start int64
-	info  os.FileInfo
+	// sections is set for the standard library's types, which later attempts read
+	// at an offset. A type that merely embeds one may transform what it reads.
+	sections io.ReaderAt
+	file     *fileState
 }
 
-// newFileSource returns nil unless body is a regular file. A type that merely
-// embeds one may transform what it reads.
-func newFileSource(body io.ReadCloser) *fileSource {
-	file, ok := body.(*os.File)
+// newSeekingSource returns nil unless body can seek.
+func newSeekingSource(body io.ReadCloser) source {
+	reader, ok := unwrap(body).(io.ReadSeeker)
 	if !ok {
 		return nil
 	}
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
+	s := &seekingSource{body: &closeOnce{Closer: body}, reader: reader}
+	switch r := reader.(type) {
+	case *os.File:
+		if s.sections, s.file = r, newFileState(r); s.file == nil {
+			return nil // A pipe or a device gives other bytes each time.
+		}
+	case *io.SectionReader, *bytes.Reader, *strings.Reader:
+		s.sections = r.(io.ReaderAt)
+	}
+	var err error
+	if s.start, err = reader.Seek(0, io.SeekCurrent); err != nil {
 		return nil
 	}
-	start, err := file.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return nil
+	return s
+}
+
+func (s *seekingSource) intact() bool {
+	return !s.body.closed.Load() && (s.file == nil || s.file.unchanged())
+}
+
+func (s *seekingSource) open() (io.ReadCloser, error) {
+	switch first := !s.opened; {
+	case first:
+		s.opened = true
+	case s.sections != nil: // It reads to the real end, since some files report no size.
+		return io.NopCloser(io.NewSectionReader(s.sections, s.start, math.MaxInt64-s.start)), nil
+	default:
+		if at, err := s.reader.Seek(s.start, io.SeekStart); err != nil || at != s.start {
+			return nil, errors.Join(err, errors.New("it did not seek to its start"))
+		}
 	}
-	return &fileSource{file, start, info}
+	return io.NopCloser(s.reader), nil
 }
 
-func (s *fileSource) intact() bool {
-	now, err := s.file.Stat()
-	return err == nil && now.Size() == s.info.Size() && now.ModTime().Equal(s.info.ModTime())
-}
-
-// section reads to the real end, since some files report no size.
-func (s *fileSource) section() io.ReadCloser {
-	return io.NopCloser(io.NewSectionReader(s.file, s.start, math.MaxInt64-s.start))
-}
-
-func (s *fileSource) open() (io.ReadCloser, error) { return s.section(), nil }
-func (s *fileSource) close() error                 { return s.file.Close() }
-
-var nopCloserType = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
-
-// takeMemory consumes a body of the kind that http.NewRequest makes for bytes
-// in memory, and returns two independent readers of them; else nil. No wrapper
-// is needed then, and net/http sends headers and body in one write.
-func takeMemory(body io.ReadCloser) (io.ReadCloser, io.Reader) {
-	if reflect.TypeOf(body) != nopCloserType {
-		return nil, nil
-	}
-	switch r := reflect.ValueOf(body).Field(0).Interface().(type) {
-	case *bytes.Buffer:
-		rest := *bytes.NewReader(r.Next(r.Len()))
-		copies := &[2]bytes.Reader{rest, rest}
-		return io.NopCloser(&copies[0]), &copies[1]
-	case *bytes.Reader:
-		copies := &[2]bytes.Reader{*r, *r}
-		_, _ = r.Seek(0, io.SeekEnd)
-		return io.NopCloser(&copies[0]), &copies[1]
-	case *strings.Reader:
-		copies := &[2]strings.Reader{*r, *r}
-		_, _ = r.Seek(0, io.SeekEnd)
-		return io.NopCloser(&copies[0]), &copies[1]
-	}
-	return nil, nil
-}
+func (s *seekingSource) close() error { return s.body.Close() }

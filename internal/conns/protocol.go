@@ -1,0 +1,68 @@
+package conns
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync/atomic"
+)
+
+// A protocol matters because an HTTP/1 connection belongs to one request at a
+// time, which may close it. Any other may be carrying other callers' streams.
+type protocol uint64
+
+const (
+	unknown protocol = iota
+	http1
+	http2
+
+	protocolBits = 3
+)
+
+// protocolSlots is more than the origins that most programs call. Origins that
+// collide only lose what was known of them until their next response.
+const protocolSlots = 256
+
+// protocols remembers what each origin last answered in. A slot has the hash of
+// an origin, with the protocol in its lowest bits.
+type protocols [protocolSlots]atomic.Uint64
+
+func (ps *protocols) slot(origin uint64) *atomic.Uint64 { return &ps[origin>>32%protocolSlots] }
+
+func (ps *protocols) of(origin uint64) protocol {
+	if entry := ps.slot(origin).Load(); entry&^protocolBits == origin&^protocolBits {
+		return protocol(entry & protocolBits)
+	}
+	return unknown
+}
+
+func (ps *protocols) learn(origin uint64, resp *http.Response) {
+	p := http2
+	if resp.ProtoMajor == 1 {
+		p = http1
+	}
+	if ps.of(origin) != p {
+		ps.slot(origin).Store(origin&^protocolBits | uint64(p))
+	}
+}
+
+// protocolOf returns what conn speaks. Only TLS says so itself.
+func (t *Trace) protocolOf(conn net.Conn) protocol {
+	if secure, ok := conn.(*tls.Conn); ok {
+		if secure.ConnectionState().NegotiatedProtocol == "h2" {
+			return http2
+		}
+		return http1
+	}
+	if p := t.table.protocols.of(t.origin); p != unknown || t.pool == nil || t.secure {
+		return p
+	}
+	if allowsH2C(t.pool) {
+		return unknown
+	}
+	return http1
+}
+
+func allowsH2C(pool *http.Transport) bool {
+	return pool.Protocols != nil && pool.Protocols.UnencryptedHTTP2()
+}

@@ -1,0 +1,119 @@
+package httpretry_test
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/httpretry/httpretry"
+)
+
+func TestOwnPoolFindsDeadPeersWithoutPings(t *testing.T) {
+	const userTimeout = 0x12
+	s := serve(t, false, func(http.ResponseWriter, *http.Request, int) {})
+	pool := ownPool(t)
+	assert.Zero(t, pool.HTTP2.SendPingTimeout, "a gRPC server would end a silent call")
+
+	var conn *net.TCPConn
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn.(*net.TCPConn) }})
+	option := func(name int) (value int) {
+		socket, err := conn.SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, socket.Control(func(fd uintptr) { value, err = syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, name) }))
+		require.NoError(t, err)
+		return value
+	}
+	transport := httpretry.Wrap(pool)
+	roundTrip(transport, request(ctx, "GET", s.URL, nil))
+	assert.Equal(t, 20, option(syscall.TCP_KEEPIDLE)+option(syscall.TCP_KEEPINTVL)*option(syscall.TCP_KEEPCNT))
+	assert.Equal(t, 20_000, option(userTimeout))
+
+	roundTrip(transport, request(ctx, "PUT", s.URL, strings.NewReader(strings.Repeat("x", 100<<10))))
+	assert.Zero(t, option(userTimeout), "a server may pause a large upload for as long as it likes")
+}
+
+// resolveTo makes every name resolve to these addresses, in this order, through a
+// DNS server on loopback.
+func resolveTo(t *testing.T, addresses ...[4]byte) {
+	t.Helper()
+	standard := net.DefaultResolver
+	t.Cleanup(func() { net.DefaultResolver = standard })
+	net.DefaultResolver = fakeDNS(t, func(m *dnsmessage.Message) bool {
+		for _, a := range addresses {
+			if q := m.Questions[0]; q.Type == dnsmessage.TypeA {
+				m.Answers = append(m.Answers, dnsmessage.Resource{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: a}})
+			}
+		}
+		return true
+	})
+}
+
+// twoAddresses serves one port on 127.0.0.1 and 127.0.0.2, which Linux alone has
+// without being asked. A nil handler accepts connections and says nothing.
+func twoAddresses(t *testing.T, pool *http.Transport, secure bool, handlers ...http.HandlerFunc) (url string) {
+	t.Helper()
+	resolveTo(t, [4]byte{127, 0, 0, 1}, [4]byte{127, 0, 0, 2})
+	port, scheme := "0", "http"
+	for i, h := range handlers {
+		l, err := net.Listen("tcp", fmt.Sprintf("127.0.0.%d:%s", i+1, port))
+		require.NoError(t, err)
+		_, port, _ = net.SplitHostPort(l.Addr().String())
+		t.Cleanup(func() { _ = l.Close() })
+		if h == nil {
+			continue
+		}
+		s := &httptest.Server{Listener: l, EnableHTTP2: secure, Config: &http.Server{Handler: h, ErrorLog: log.New(io.Discard, "", 0)}}
+		if t.Cleanup(func() { s.CloseClientConnections(); s.Close() }); !secure {
+			s.Start()
+			continue
+		}
+		s.StartTLS()
+		scheme, pool.TLSClientConfig = "https", s.Client().Transport.(*http.Transport).TLSClientConfig
+		pool.TLSClientConfig.ServerName = "example.com"
+	}
+	return scheme + "://replicas.test.:" + port
+}
+
+func TestSecondAddressServesWhenTheFirstFails(t *testing.T) {
+	for name, first := range map[string]http.HandlerFunc{
+		"503":    func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) },
+		"hangs":  func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		"frozen": nil,
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachProtocol(t, func(t *testing.T, http2 bool) {
+				pool := ownPool(t)
+				url := twoAddresses(t, pool, http2, first, func(http.ResponseWriter, *http.Request) {})
+				transport := with(t, pool, httpretry.Policy{Backoff: quick, AttemptTimeout: 200 * time.Millisecond})
+				assert.Equal(t, 200, get(transport, url).status)
+				pool.CloseIdleConnections()
+				assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", url, nil)).status)
+			})
+		})
+	}
+}
+
+func TestAddressThatFailedIsStillUsedIfNoOtherWorks(t *testing.T) {
+	var requests atomic.Int32
+	pool := ownPool(t)
+	url := twoAddresses(t, pool, false, func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) < 4 {
+			w.WriteHeader(503)
+		}
+	})
+	assert.Equal(t, 200, get(with(t, pool, httpretry.Policy{Backoff: quick}), url).status)
+	assert.EqualValues(t, 4, requests.Load())
+}
