@@ -1,6 +1,7 @@
 package httpretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -15,7 +16,7 @@ type Event struct {
 	Kind    EventKind
 	Policy  string // Policy.Name
 	Method  string // empty under [Do]
-	Host    string // as in the URL; empty under [Do]
+	Host    string // as in the URL, or the fallback that answered or is tried next; empty under [Do]
 	Attempt int    // how many have been made
 
 	Status int   // of the last attempt; zero without a response
@@ -55,6 +56,8 @@ const (
 	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
 	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried
 
+	EventBodyFailed EventKind = "body_failed" // the response body broke or stalled, after the call had succeeded
+
 	EventWaiting EventKind = "waiting" // the call waits for the budget or the throttle, as Cause says
 
 	EventOriginDown EventKind = "origin_down" // nothing sent to Host succeeds any more
@@ -82,6 +85,13 @@ const (
 	ReasonCanceled  Reason = "canceled"  // the caller cancelled
 )
 
+// These come only with [EventBodyFailed], and say why a download was not resumed.
+const (
+	ReasonNoValidator Reason = "no_validator" // it has no strong ETag or date
+	ReasonNoRanges    Reason = "no_ranges"    // its length is unknown, it was decompressed, or the server sends no ranges
+	ReasonChanged     Reason = "changed"      // the server now has other content
+)
+
 // The values of the label "kind".
 const (
 	successfulWithoutRetry = "successful_without_retry"
@@ -95,7 +105,7 @@ const (
 // status of 400 or above, or an answer that Classify still wanted retried.
 // It returns "" if e does not end a call.
 func (e Event) CallKind() string {
-	if e.Resume || (e.Kind != EventSuccess && e.Reason == "") {
+	if e.Resume || (e.Kind != EventSuccess && e.Kind != EventGaveUp && e.Kind != EventNotRetried) {
 		return ""
 	}
 	switch failed := e.Kind != EventSuccess; {
@@ -111,6 +121,8 @@ func (e Event) CallKind() string {
 
 // notes are what a call keeps only for the event that ends it.
 type notes struct {
+	host         string // The last attempt went here.
+	reason       Reason
 	maybeApplied bool
 	lastUnknown  bool  // The latest attempt wrote, and may have been applied.
 	bodyErr      error // The request body could not be opened again.
@@ -151,6 +163,7 @@ func (e *engine) announce(ctx context.Context, p *policy, event Event) {
 }
 
 func (c *call) ended(last outcome, reason Reason) {
+	c.notes.reason = reason
 	if c.callCtx != nil && c.callCtx.call.Report != nil {
 		attempts := c.attempts
 		if c.resuming {
@@ -165,7 +178,7 @@ func (c *call) ended(last outcome, reason Reason) {
 	if c.canceled != nil {
 		last = outcome{err: c.canceled}
 	}
-	e := Event{Kind: EventGaveUp, Status: last.status, Err: last.err, Wait: c.waited, Retries: c.retries, Reason: reason, MaybeApplied: c.notes.maybeApplied}
+	e := Event{Kind: EventGaveUp, Host: c.notes.host, Status: last.status, Err: last.err, Wait: c.waited, Retries: c.retries, Reason: reason, MaybeApplied: c.notes.maybeApplied}
 	if c.notes.bodyErr != nil {
 		e.Err = errors.Join(c.notes.bodyErr, last.err)
 	}
@@ -182,7 +195,7 @@ func (c *call) ended(last outcome, reason Reason) {
 }
 
 func (c *call) emit(e Event) {
-	e.Policy, e.Method, e.Host, e.Attempt, e.Resume = c.policy.Name, c.method, c.host(), c.attempts, c.resuming
+	e.Policy, e.Method, e.Host, e.Attempt, e.Resume = c.policy.Name, c.method, cmp.Or(e.Host, c.host()), c.attempts, c.resuming
 	c.engine.observers.publish(c.ctx, c.policy, e)
 }
 

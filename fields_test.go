@@ -24,7 +24,7 @@ import (
 // pass every check until someone decides otherwise.
 var (
 	// notInherited are the fields that a host does not take from Config.Policy.
-	notInherited = []string{"Name"}
+	notInherited = []string{"Name", "Routes", "Fallbacks"}
 
 	// onlyAfterAFailure are the fields that cannot matter to a GET that succeeds
 	// at once, so that it may take the fast path.
@@ -89,6 +89,11 @@ func (f field) set(t *testing.T, p *httpretry.Policy) (yaml string) {
 		*ptr, yaml = []int{477}, "[477]"
 	case *[]string:
 		*ptr, yaml = []string{"X"}, "[X]"
+		if f[0].Name == "Fallbacks" {
+			*ptr, yaml = []string{"https://other.test"}, "[https://other.test]"
+		}
+	case *map[string]httpretry.Policy:
+		*ptr, yaml = map[string]httpretry.Policy{"/": {StallTimeout: time.Second}}, "{/: {stallTimeout: 1s}}"
 	case *httpretry.Store:
 		*ptr = new(fakeStore)
 	default:

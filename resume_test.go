@@ -82,13 +82,14 @@ func TestResume(t *testing.T) {
 		want     string // short of the end, with the original error
 		requests int
 	}{
-		"uncut":                    {[]step{rest}, nil, alphabet, 1},
-		"progress resets":          {[]step{cut}, nil, alphabet, 6},
-		"through a 503":            {[]step{cut, answer(503), rest}, nil, alphabet, 3},
-		"after an ordinary retry":  {[]step{answer(503), cut, rest}, nil, alphabet, 3},
-		"within a range":           {[]step{cut}, []string{"Range", "bytes=10-21"}, alphabet[10:22], 3},
-		"within a suffix":          {[]step{cut}, []string{"Range", "bytes=-8"}, alphabet[18:], 2},
-		"by a date that is strong": {[]step{file(alphabet, "", 20, "Date", date)}, nil, alphabet, 2},
+		"uncut":                               {[]step{rest}, nil, alphabet, 1},
+		"progress resets":                     {[]step{cut}, nil, alphabet, 6},
+		"through a 503":                       {[]step{cut, answer(503), rest}, nil, alphabet, 3},
+		"after an ordinary retry":             {[]step{answer(503), cut, rest}, nil, alphabet, 3},
+		"within a range":                      {[]step{cut}, []string{"Range", "bytes=10-21"}, alphabet[10:22], 3},
+		"within a suffix":                     {[]step{cut}, []string{"Range", "bytes=-8"}, alphabet[18:], 2},
+		"a part that leaves out the encoding": {[]step{file(alphabet, tag, 20, "Content-Encoding", "br"), rest}, nil, alphabet, 2},
+		"by a date that is strong":            {[]step{file(alphabet, "", 20, "Date", date)}, nil, alphabet, 2},
 
 		"no progress":             {[]step{cut, file(alphabet, tag, 0)}, nil, "abcde", 3},
 		"503s":                    {[]step{cut, answer(503)}, nil, "abcde", 3},
@@ -326,4 +327,24 @@ func TestAnSDKsRetryIsStillResumed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		assert.Equal(t, alphabet, get(with(t, file(alphabet, `"v"`, 5), resuming), testURL, "X-Stainless-Retry-Count", "1").body)
 	})
+}
+
+func TestEventSaysWhyADownloadWasNotResumed(t *testing.T) {
+	const tag = `"v1"`
+	cut := file(alphabet, tag, 5)
+	for want, cases := range map[httpretry.Reason][][]step{
+		httpretry.ReasonNoValidator: {{file(alphabet, `W/"v1"`, 5)}, {cut, file(alphabet, tag, 99, "ETag", "", "Last-Modified", "")}},
+		httpretry.ReasonNoRanges:    {{file(alphabet, tag, 5, "Accept-Ranges", "none")}, {cut, without("Range", cut)}},
+		httpretry.ReasonChanged:     {{cut, file(alphabet, `"v2"`, 99)}},
+		httpretry.ReasonAttempts:    {{cut, answer(503)}},
+	} {
+		for _, steps := range cases {
+			virtual(t, string(want), func(t *testing.T) {
+				var last httpretry.Event
+				get(build(t, httpretry.Config{Base: play(steps...), Policy: resuming, OnEvent: lastEvent(&last)}), testURL)
+				assert.Equal(t, httpretry.EventBodyFailed, last.Kind)
+				assert.Equal(t, want, last.Reason)
+			})
+		}
+	}
 }

@@ -22,5 +22,3 @@ func retryAfter(h http.Header) time.Duration {
 	}
 	return ratelimit.ReadQuota(h).Wait
 }
-
-func parseDate(v string) (time.Time, bool) { return ratelimit.ParseDate(v) }

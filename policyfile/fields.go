@@ -20,7 +20,7 @@ type fields map[string]func(value, *policy) error
 type policy = httpretry.Policy
 
 var policyFields = fields{
-	"base":               func(value, *policy) error { return nil }, // read before the rest
+	"base":               func(value, *policy) error { return nil }, // It is read before the rest.
 	"name":               func(v value, p *policy) error { return word(v, &p.Name) },
 	"maxAttempts":        func(v value, p *policy) error { return whole(v, &p.MaxAttempts) },
 	"backoff":            backoffFields.read,
@@ -34,6 +34,10 @@ var policyFields = fields{
 	"budget":             readBudget,
 	"throttle":           readThrottle,
 	"hedgeAfter":         func(v value, p *policy) error { return duration(v, &p.HedgeAfter) },
+	"readAhead":          func(v value, p *policy) error { return size(v, &p.ReadAhead) },
+	"stallTimeout":       func(v value, p *policy) error { return duration(v, &p.StallTimeout) },
+	"fallbacks":          func(v value, p *policy) error { return list(v, &p.Fallbacks, word) },
+	"routes":             func(value, *policy) error { return nil }, // They are read after the rest.
 	"maxResumes":         func(v value, p *policy) error { return whole(v, &p.MaxResumes) },
 }
 

@@ -42,7 +42,7 @@ func Load(r io.Reader) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("policyfile: %w", err)
 	}
-	l := loader{checker: httpretry.Wrap(nil), definitions: map[string]value{}, named: map[string]httpretry.Policy{}, resolving: map[string]bool{}}
+	l := loader{checker: httpretry.Wrap(nil), definitions: map[string]value{}, named: map[string]httpretry.Policy{}, resolving: map[string]bool{}, lines: map[string]int{}}
 	f, err := l.file(value{node: root, work: new(maxValues)})
 	if err != nil {
 		return nil, fmt.Errorf("policyfile: %w", err)
@@ -55,6 +55,8 @@ type loader struct {
 	definitions map[string]value     // under "named"
 	named       map[string]httpretry.Policy
 	resolving   map[string]bool
+	inRoute     bool
+	lines       map[string]int // It has the line of each policy, route and fallback, by path.
 }
 
 func (l *loader) file(root value) (*File, error) {
@@ -84,6 +86,9 @@ func (l *loader) file(root value) (*File, error) {
 	}
 	if err == nil {
 		f.Hosts, err = l.hosts(sections["hosts"])
+	}
+	if err == nil {
+		err = l.checkPlacement(f)
 	}
 	return f, err
 }
@@ -138,12 +143,24 @@ func (l *loader) base(v value, self string) (p httpretry.Policy, err error) {
 		return p, err
 	}
 	p.Name = ""
+	return p, v.spend(unshare(&p))
+}
+
+// unshare gives p its own copy of all that it points to, and returns how many
+// values that is.
+func unshare(p *httpretry.Policy) int {
 	p.Statuses, p.NotApplied = slices.Clone(p.Statuses), slices.Clone(p.NotApplied)
 	p.Methods, p.IdempotencyHeaders = slices.Clone(p.Methods), slices.Clone(p.IdempotencyHeaders)
+	p.Fallbacks, p.Routes = slices.Clone(p.Fallbacks), maps.Clone(p.Routes)
 	if p.Throttle != nil {
 		p.Throttle = new(*p.Throttle)
 	}
-	return p, v.spend(len(p.Statuses) + len(p.NotApplied) + len(p.Methods) + len(p.IdempotencyHeaders))
+	n := len(p.Statuses) + len(p.NotApplied) + len(p.Methods) + len(p.IdempotencyHeaders) + len(p.Fallbacks)
+	for pattern, route := range p.Routes {
+		n += routeValues + unshare(&route)
+		p.Routes[pattern] = route
+	}
+	return n
 }
 
 // A fault is how package httpretry reports a bad field.
@@ -171,9 +188,11 @@ func (l *loader) policy(v value, name string) (p httpretry.Policy, err error) {
 		return p, err
 	}
 
-	bad, ok := errors.AsType[fault](l.checker.SetPolicies(p, nil))
+	alone := p
+	alone.Routes, alone.Fallbacks = nil, nil // What is allowed of these depends on where p stands.
+	bad, ok := errors.AsType[fault](l.checker.SetPolicies(alone, nil))
 	if !ok {
-		return p, nil
+		return p, l.placed(v, &p)
 	}
 	field, got, allowed := bad.Fault()
 	field, allowed = lowerCamel(strings.TrimPrefix(field, "Policy.")), lowerCamel(allowed)

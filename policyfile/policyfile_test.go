@@ -41,12 +41,17 @@ const everyField = `default:
   throttle: {rate: 0.5}
   hedgeAfter: 50ms
   maxResumes: 4
+  readAhead: 64KiB
+  stallTimeout: 30s
+  routes:
+    POST /{index}/_search: {methods: [POST]}
 `
 
 const everyFieldJSON = "{\n\t\"default\": {\n\t\t" + `"name":"all","maxAttempts":3.0,
 		"backoff":{"initial":"1.5s","max":"1m","multiplier":2,"jitter":25e-2},"maxElapsed":"90s","attemptTimeout":"5s",
 		"statuses":[429,503],"methods":["GET"],"idempotencyHeaders":["Request-Id"],"notApplied":[423],"replayBuffer":4194304,
-		"budget":{"ratio":0.2,"reserve":5,"maxWait":"2s"},"throttle":{"rate":0.5},"hedgeAfter":"50ms","maxResumes":4
+		"budget":{"ratio":0.2,"reserve":5,"maxWait":"2s"},"throttle":{"rate":0.5},"hedgeAfter":"50ms","maxResumes":4,
+		"readAhead":65536,"stallTimeout":"30s","routes":{"POST /{index}/_search":{"methods":["POST"]}}
 	},
 	"hosts": null
 }`
@@ -58,9 +63,10 @@ func TestEveryFieldHoweverTheFileIsSaved(t *testing.T) {
 		Statuses: []int{429, 503}, Methods: []string{"GET"}, IdempotencyHeaders: []string{"Request-Id"}, NotApplied: []int{423},
 		ReplayBuffer: 4 << 20, Budget: httpretry.Budget{Ratio: 0.2, Reserve: 5, MaxWait: 2 * time.Second},
 		Throttle: &httpretry.Throttle{Rate: 0.5}, HedgeAfter: 50 * time.Millisecond, MaxResumes: 4,
+		ReadAhead: 64 << 10, StallTimeout: 30 * time.Second, Routes: map[string]httpretry.Policy{"POST /{index}/_search": {Methods: []string{"POST"}}},
 	}
 	for field, v := range reflect.ValueOf(want).Fields() {
-		assert.Equal(t, field.Name == "Classify", v.IsZero(), "the file should be able to set %s", field.Name)
+		assert.Equal(t, field.Name == "Classify" || field.Name == "Fallbacks", v.IsZero(), "the file should be able to set %s", field.Name)
 	}
 	for _, clean := range []string{everyField, everyFieldJSON} {
 		for _, text := range []string{
@@ -232,4 +238,37 @@ func TestEveryEscapeOfJSON(t *testing.T) {
 	f, err := policyfile.Load(strings.NewReader(`{"default": {"name": "a\ud83d\ude00\/\u00e9\\ud83d\"b"}}`))
 	require.NoError(t, err)
 	assert.Equal(t, `a😀/é\ud83d"b`, f.Default.Name)
+}
+
+func TestRoutesAndFallbacks(t *testing.T) {
+	f := load(t, `
+named:
+  api:
+    fallbacks: https://eu.test
+    routes: {/a: {methods: off}}
+hosts:
+  us.test:
+    base: api
+    routes:
+      GET /b/{rest...}: {base: sql, fallbacks: []}
+`)
+	host := f.Hosts["us.test"]
+	assert.Equal(t, []string{"https://eu.test"}, host.Fallbacks)
+	assert.Equal(t, []string{}, host.Routes["/a"].Methods)
+	assert.Equal(t, 10, host.Routes["GET /b/{rest...}"].MaxAttempts)
+	assert.Len(t, f.Named["api"].Routes, 1)
+
+	for text, want := range map[string]string{
+		"default:\n  routes:\n    /ok: {}\n    GET /{: {}":                                            `line 4: a key of default.routes is "GET /{"; want a pattern`,
+		"default: {routes: {'GET /{a}/x': {}}}\nhosts:\n  a.test:\n    routes:\n      GET /x/{b}: {}": `line 5: a key of hosts.a.test.routes is "GET /x/{b}"; want a pattern such as "GET /items/{id}", but pattern "GET /x/{b}" conflicts with pattern "GET /{a}/x"`,
+		"named:\n  n:\n    routes:\n      nope: {}":                                                   `line 4: a key of named.n.routes is "nope"`,
+		"default:\n  routes:\n    /A:\n      maxAttempts: off":                                        `line 4: default.routes./A.maxAttempts is "off"`,
+		"default:\n  routes:\n    /a:\n      routes: {/b: {}}":                                        "line 4: default.routes./a.routes is a mapping; want none, since routes do not nest",
+		"default:\n  fallbacks: [https://b.test]":                                                     `line 2: default.fallbacks[0] is "https://b.test"; want none here`,
+		"hosts:\n  a.test:\n    fallbacks:\n    - https://b.test\n    - b.test":                       `line 5: hosts.a.test.fallbacks[1] is "b.test"; want an origin`,
+		"named: {n: {fallbacks: https://b.test}}\nhosts:\n  '*.test': {base: n}":                      `line 3: hosts.*.test.fallbacks[0] is "https://b.test"; want none here`,
+	} {
+		_, err := policyfile.Load(strings.NewReader(text))
+		assert.ErrorContains(t, err, want)
+	}
 }

@@ -128,6 +128,10 @@ func clip(s string) string {
 	if len(s) > 120 {
 		s = s[:120] + "..."
 	}
+	return printable(s)
+}
+
+func printable(s string) string {
 	return strings.Map(func(r rune) rune {
 		if !strconv.IsPrint(r) {
 			return '?'

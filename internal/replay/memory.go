@@ -18,15 +18,18 @@ func (m *Memory) fits(n int) bool { return n == 0 || m.used.Load()+int64(n) <= m
 // Admits reports whether one more call may wait, with this upload and response.
 // Either may be nil.
 func (m *Memory) Admits(u *Upload, resp *http.Response) bool {
-	need := u.recorder().size()
+	held := heldRecorder(resp).size()
 	if resp != nil && HasBody(resp.Body) && resp.ContentLength <= MaxHeld {
-		need += max(heldRecorder(resp).size(), int(resp.ContentLength), firstSize)
+		held = max(held, int(resp.ContentLength), firstSize)
 	}
-	return m.fits(need)
+	return m.fits(u.recorder().size() + held)
 }
 
-// Hold charges m for the recording of u during a wait.
-func (m *Memory) Hold(u *Upload) { u.recorder().chargeTo(m) }
+// Hold charges m for what is recorded of u and resp, during a wait.
+func (m *Memory) Hold(u *Upload, resp *http.Response) {
+	u.recorder().chargeTo(m)
+	heldRecorder(resp).chargeTo(m)
+}
 
 // Release takes back what was charged for u and resp, when their wait is over.
 func (m *Memory) Release(u *Upload, resp *http.Response) {

@@ -1,0 +1,172 @@
+package httpretry_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry"
+)
+
+// regions is a base transport with a script for each host.
+type regions map[string]*script
+
+func (r regions) RoundTrip(req *http.Request) (*http.Response, error) {
+	return r[req.URL.Host].RoundTrip(req)
+}
+
+func withFallbacks(t *testing.T, base regions, p httpretry.Policy, fallbacks ...string) *httpretry.Transport {
+	t.Helper()
+	p.Fallbacks = fallbacks
+	return build(t, httpretry.Config{Base: base, Hosts: map[string]httpretry.Policy{"api.test": p}})
+}
+
+// during plays bad for d from now, and then good.
+func during(d time.Duration, bad, good step) step {
+	end := time.Now().Add(d)
+	return func(req *http.Request) (*http.Response, error) {
+		if time.Now().Before(end) {
+			return bad(req)
+		}
+		return good(req)
+	}
+}
+
+func TestFallbackGetsTheSameRequest(t *testing.T) {
+	primary := serve(t, false, func(w http.ResponseWriter, _ *http.Request, _ int) { w.WriteHeader(503) })
+	fallback := serve(t, false, func(w http.ResponseWriter, r *http.Request, _ int) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = fmt.Fprintf(w, "%s %s %s %s", r.Host, r.RequestURI, r.Header.Get("Authorization"), body)
+	})
+	var last httpretry.Event
+	transport := build(t, httpretry.Config{Base: primary.base, OnEvent: lastEvent(&last), Hosts: map[string]httpretry.Policy{
+		primary.Listener.Addr().String(): {Backoff: quick, Fallbacks: []string{fallback.URL + "/"}},
+	}})
+	req := request(t.Context(), "PUT", primary.URL+"/a%2Fb?c=d", oneShot("payload"), "Authorization", "token")
+	resp, err := transport.RoundTrip(req)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+
+	there := fallback.Listener.Addr().String()
+	assert.Equal(t, there+" /a%2Fb?c=d token payload", string(body))
+	assert.Equal(t, there, resp.Request.URL.Host)
+	assert.Equal(t, there, last.Host)
+	assert.Equal(t, primary.URL+"/a%2Fb?c=d", req.URL.String())
+}
+
+func TestPrimaryThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const s, ms = time.Second, time.Millisecond
+		ok, start := after(20*ms, answer(200)), time.Now()
+		base := regions{"api.test": play(during(30*s, hang, ok)), "eu.test": play(ok)}
+		transport := withFallbacks(t, base, httpretry.Policy{AttemptTimeout: 300 * ms}, "https://eu.test")
+
+		var calls sync.WaitGroup
+		var slowLater atomic.Int32
+		for i := 0; time.Since(start) < 50*s; i++ {
+			calls.Go(func() {
+				later, method := time.Since(start) > s/2, "GET"
+				if later && i%2 == 0 {
+					method = "POST"
+				}
+				got := roundTrip(transport, request(t.Context(), method, testURL, nil))
+				if assert.Equal(t, 200, got.status); later && got.took > 100*ms {
+					slowLater.Add(1)
+				}
+			})
+			if time.Sleep(s / 300); i == 3000 {
+				require.NoError(t, transport.SetPolicies(httpretry.Policy{}, transport.Status().Hosts))
+				inUse := transport.Status().Fallbacks
+				require.Len(t, inUse, 1)
+				assert.Equal(t, "https://eu.test", inUse[0].Using)
+			}
+		}
+		calls.Wait()
+		assert.LessOrEqual(t, slowLater.Load(), int32(8), "only probes pay the timeout")
+		used := base["eu.test"].times
+		assert.Less(t, used[len(used)-1].Sub(start), 40*s)
+		assert.Empty(t, transport.Status().Fallbacks)
+	})
+}
+
+func TestWhereARetryGoes(t *testing.T) {
+	p := httpretry.Policy{Backoff: second}
+	counts := func(r regions) []int { return []int{r["api.test"].count(), r["a.test"].count(), r["b.test"].count()} }
+	three := func(api, a, b step) regions {
+		return regions{"api.test": play(api), "a.test": play(a), "b.test": play(b)}
+	}
+
+	virtual(t, "to the healthiest, the first among equals", func(t *testing.T) {
+		base := three(answer(503), answer(503), answer(200))
+		transport := withFallbacks(t, base, p, "https://a.test", "https://b.test")
+		get(transport, testURL)
+		assert.Equal(t, []int{1, 1, 1}, counts(base))
+		get(transport, testURL)
+		assert.Equal(t, []int{2, 1, 2}, counts(base))
+	})
+	virtual(t, "never from https to http", func(t *testing.T) {
+		base := three(answer(503), answer(200), answer(503))
+		transport := withFallbacks(t, base, p, "http://a.test", "https://b.test")
+		for range 10 {
+			get(transport, testURL)
+		}
+		assert.Zero(t, base["a.test"].count())
+		assert.Equal(t, 200, get(transport, "http://api.test").status)
+	})
+	virtual(t, "nowhere, for a POST that may have been applied", func(t *testing.T) {
+		base := three(answer(503), answer(200), nil)
+		assert.Equal(t, 503, roundTrip(withFallbacks(t, base, p, "https://a.test"), request(t.Context(), "POST", testURL, nil)).status)
+		assert.Equal(t, []int{1, 0, 0}, counts(base))
+	})
+	virtual(t, "a hedge goes elsewhere, and shows that the primary hangs", func(t *testing.T) {
+		base := three(hang, answer(200), nil)
+		transport := withFallbacks(t, base, httpretry.Policy{HedgeAfter: time.Second / 10}, "https://a.test")
+		for range 5 {
+			assert.Equal(t, reply{status: 200, body: "body 200", took: time.Second / 10}, get(transport, testURL))
+		}
+		assert.Zero(t, get(transport, testURL).took)
+	})
+}
+
+func TestClientThatOnlyPOSTsReturnsToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := regions{"api.test": play(during(30*time.Second, answer(503), answer(200))), "eu.test": play(answer(200))}
+		transport, lost := withFallbacks(t, base, httpretry.Policy{}, "https://eu.test"), 0
+		for range 90 {
+			if roundTrip(transport, request(t.Context(), "POST", testURL, strings.NewReader("pay"))).status != 200 {
+				lost++
+			}
+			time.Sleep(time.Second)
+		}
+		assert.Equal(t, 5, lost)
+		assert.Empty(t, transport.Status().Fallbacks)
+	})
+}
+
+func TestBadFallbacksAreNamed(t *testing.T) {
+	check := func(key, entry, shown string) {
+		t.Helper()
+		_, err := httpretry.New(httpretry.Config{Hosts: map[string]httpretry.Policy{key: {Fallbacks: []string{"https://ok.test", entry}}}})
+		require.ErrorContains(t, err, fmt.Sprintf("Hosts[%q].Fallbacks[1] is %q", key, shown))
+	}
+	for _, entry := range []string{"", "eu.test", "ftp://eu.test", "https://", "https://eu.test/v1", "https://*.test", "https://eu.test:0", "https://OK.test:443", "http://eu.test", "https://api.test"} {
+		check("api.test:443", entry, entry)
+	}
+	check("api.test", (&url.URL{Scheme: "https", User: url.UserPassword("me", "secret"), Host: "eu.test"}).String(), "https://...@eu.test")
+	check("api.test", "https://eu.test?key=secret", "https://eu.test?...")
+	check("*.test", "https://eu.test", "https://eu.test")
+
+	_, err := httpretry.New(httpretry.Config{Policy: httpretry.Policy{Routes: routes{"/": {Fallbacks: []string{"https://eu.test"}}}}})
+	require.ErrorContains(t, err, `Policy.Routes["/"].Fallbacks[0]`)
+}
