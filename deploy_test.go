@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -14,9 +13,10 @@ import (
 )
 
 func TestQueriesNameOnlyWhatExists(t *testing.T) {
-	registry := prometheus.NewRegistry()
-	get(build(t, httpretry.Config{Base: answer(503), Registerer: registry, Policy: httpretry.Policy{Backoff: quick}}), testURL)
-	families, err := registry.Gather()
+	transport := with(t, play(file(alphabet, "", 5), answer(503)), httpretry.Policy{Backoff: quick})
+	get(transport, testURL)
+	get(transport, testURL)
+	families, err := registryOf(t, transport).Gather()
 	require.NoError(t, err)
 	exists := map[string]bool{}
 	for _, family := range families {

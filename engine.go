@@ -13,23 +13,29 @@ type engine struct {
 	observers observers
 }
 
-var defaultPolicies = resolvePolicies(Policy{}, nil, nil)
-
+// current returns the policies in force. An engine that was never configured has
+// the defaults.
 func (e *engine) current() *policySet {
 	if set := e.policies.Load(); set != nil {
 		return set
 	}
-	return defaultPolicies
+	e.policies.CompareAndSwap(nil, resolvePolicies(Policy{}, nil, &e.observers.metrics))
+	return e.policies.Load()
 }
 
-func (e *engine) configure(cfg Config) (err error) {
-	if err = validate(cfg.Policy, cfg.Hosts); err != nil {
+func (e *engine) configure(cfg Config) error {
+	e.observers.log.logger, e.observers.onEvent = cfg.Logger, cfg.OnEvent
+	return e.setPolicies(cfg.Policy, cfg.Hosts)
+}
+
+func (e *engine) setPolicies(policy Policy, hosts map[string]Policy) error {
+	if err := validate(policy, hosts); err != nil {
 		return err
 	}
-	if e.observers.metrics, err = newMetrics(cfg.Registerer); err != nil {
-		return err
+	set := resolvePolicies(policy, hosts, &e.observers.metrics)
+	if old := e.policies.Load(); old != nil {
+		set.keepFallbacks(old)
 	}
-	e.observers.logger, e.observers.onEvent = cfg.Logger, cfg.OnEvent
-	e.policies.Store(resolvePolicies(cfg.Policy, cfg.Hosts, e.observers.metrics))
+	e.policies.Store(set)
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 )
 
@@ -19,11 +18,14 @@ type Event struct {
 	Host    string // as in the URL, or the fallback that answered or is tried next; empty under [Do]
 	Attempt int    // how many have been made
 
+	MaxAttempts int // how many may be made
+
 	Status int   // of the last attempt; zero without a response
 	Err    error // with [ReasonBody], also why the body could not be opened again
 
 	// Cause names a failure: its status, or "timeout", "connection", "dns",
-	// "proxy" or "other". For a retry beside a slow attempt, it is "hedge".
+	// "proxy", "unknown_host", "tls", "throttled", "canceled", "permanent" or
+	// "other". For a retry beside a slow attempt, it is "hedge".
 	Cause string
 
 	// Wait is the one that begins, for [EventRetry]; the budget may add to it.
@@ -130,19 +132,17 @@ type notes struct {
 
 // observers are all who are told of events.
 type observers struct {
-	metrics *metrics
+	metrics metrics
 	history history
-	logger  *slog.Logger
+	log     eventLog
 	onEvent func(context.Context, Event)
 }
 
 // succeeded is emit for a first attempt that went well, at the least cost.
-func (o *observers) succeeded(ctx context.Context, p *policy, method, host string, status int) {
-	if p.meters != nil {
-		p.meters.firstTime.Inc()
-	}
+func (o *observers) succeeded(ctx context.Context, p *policy, method, host string, status, maxAttempts int) {
+	p.meters.firstTime.Add(1)
 	if o.onEvent != nil {
-		o.onEvent(ctx, Event{Kind: EventSuccess, Policy: p.Name, Method: method, Host: host, Attempt: 1, Status: status})
+		o.onEvent(ctx, Event{Kind: EventSuccess, Policy: p.Name, Method: method, Host: host, Attempt: 1, MaxAttempts: maxAttempts, Status: status})
 	}
 }
 
@@ -167,12 +167,12 @@ func (c *call) ended(last outcome, reason Reason) {
 	if c.callCtx != nil && c.callCtx.call.Report != nil {
 		attempts := c.attempts
 		if c.resuming {
-			attempts-- // the one that was cut has been counted
+			attempts-- // The one that was cut has been counted.
 		}
 		c.callCtx.call.Report.add(attempts, c.waited, reason, c.notes.maybeApplied)
 	}
 	if reason == "" && c.attempts == 1 && c.waited == 0 && !c.notes.maybeApplied {
-		c.engine.observers.succeeded(c.ctx, c.policy, c.method, c.host(), last.status)
+		c.engine.observers.succeeded(c.ctx, c.policy, c.method, c.host(), last.status, c.maxAttempts)
 		return
 	}
 	if c.canceled != nil {
@@ -189,23 +189,22 @@ func (c *call) ended(last outcome, reason Reason) {
 		e.Kind = EventNotRetried
 	}
 	if reason != "" {
-		e.Cause = last.cause()
+		e.Cause = last.finalCause(reason)
 	}
 	c.emit(e)
 }
 
 func (c *call) emit(e Event) {
 	e.Policy, e.Method, e.Host, e.Attempt, e.Resume = c.policy.Name, c.method, cmp.Or(e.Host, c.host()), c.attempts, c.resuming
+	e.MaxAttempts = c.maxAttempts
 	c.engine.observers.publish(c.ctx, c.policy, e)
 }
 
 func (o *observers) publish(ctx context.Context, p *policy, e Event) {
 	p.meters.record(&e)
-	if e.Kind != EventSuccess || e.Attempt > 1 {
+	if e.Kind != EventSuccess || e.Attempt > 1 || e.MaybeApplied {
 		o.history.add(e)
-		if o.logger != nil {
-			logEvent(ctx, o.logger, &e)
-		}
+		o.log.write(ctx, &e)
 	}
 	if o.onEvent != nil {
 		o.onEvent(ctx, e)
@@ -217,30 +216,4 @@ func (c *call) host() string {
 		return ""
 	}
 	return c.url.Host
-}
-
-func logEvent(ctx context.Context, logger *slog.Logger, e *Event) {
-	level := slog.LevelWarn
-	switch {
-	case e.Reason == ReasonPermanent || e.Reason == ReasonCanceled:
-		level = slog.LevelDebug // the caller's own business
-	case e.Kind == EventRetry || e.Kind == EventSuccess || e.Kind == EventStoreUp:
-		level = slog.LevelInfo
-	}
-	prefix := "httpretry: "
-	if e.Resume {
-		prefix += "resume: "
-	}
-	logger.LogAttrs(ctx, level, prefix+string(e.Kind),
-		optional("policy", e.Policy), optional("method", e.Method), optional("host", e.Host),
-		slog.Int("attempt", e.Attempt), optional("cause", e.Cause),
-		slog.Duration("wait", e.Wait), optional("reason", string(e.Reason)))
-}
-
-// optional returns the zero Attr, which handlers skip, for an empty value.
-func optional(key, value string) slog.Attr {
-	if value == "" {
-		return slog.Attr{}
-	}
-	return slog.String(key, value)
 }

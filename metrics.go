@@ -1,96 +1,121 @@
 package httpretry
 
 import (
-	"errors"
-	"fmt"
+	"sync"
+	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"github.com/httpretry/httpretry/internal/metric"
 )
 
-type metrics struct {
-	calls, retries, stops, waited *prometheus.CounterVec
-	waiting                       *prometheus.GaugeVec
+// Metrics are the counts of one policy since its [Transport] or [Retrier] was made.
+// All but Waiting move when a call ends. Package promretry exports them.
+type Metrics struct {
+	// Each call is of one kind. See [Event.CallKind].
+	SuccessfulWithoutRetry, SuccessfulWithRetry int64
+	FailedWithoutRetry, FailedWithRetry         int64
+
+	Retries      map[string]int64 // retries that were sent, by [Event].Cause
+	Failures     map[string]int64 // calls that failed, by the cause of their last failure
+	BodyFailures map[string]int64 // response bodies that broke or stalled, by cause
+	Stops        map[Reason]int64 // failures that were not tried again, by reason
+
+	WaitSeconds float64 // in backoff, for the budget and for the throttle
+	Waiting     int     // calls that are waiting now
 }
 
-func newMetrics(r prometheus.Registerer) (*metrics, error) {
-	if r == nil {
-		return nil, nil
-	}
-	var errs []error
-	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return register(r, &errs, prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels))
-	}
-	m := &metrics{
-		calls:   counter("httpretry_calls_total", "Calls that have ended, each counted once.", "policy", "kind"),
-		retries: counter("httpretry_retries_total", "Retries that were sent, by the failure that caused them.", "policy", "cause"),
-		stops:   counter("httpretry_stops_total", "Failures that were not tried again, by reason.", "policy", "reason"),
-		waited:  counter("httpretry_wait_seconds_total", "Time that calls spent waiting to make an attempt.", "policy"),
-		waiting: register(r, &errs, prometheus.NewGaugeVec(prometheus.GaugeOpts{
-			Name: "httpretry_waiting_calls", Help: "Calls that are now waiting to make an attempt.",
-		}, []string{"policy"})),
-	}
-	return m, errors.Join(errs...)
-}
+// Metrics returns a copy of the counts, by Policy.Name. They are always kept.
+func (t *Transport) Metrics() map[string]Metrics { return t.engine.snapshotMetrics() }
 
-// register returns c, or its twin if another transport came first.
-func register[C prometheus.Collector](r prometheus.Registerer, errs *[]error, c C) C {
-	err := r.Register(c)
-	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
-		if other, ok := taken.ExistingCollector.(C); ok {
-			return other
-		}
-	}
-	if err != nil {
-		*errs = append(*errs, fmt.Errorf("httpretry: Registerer: %w", err))
-	}
-	return c
-}
+// Metrics returns a copy of the counts, by Policy.Name. They are always kept.
+func (r *Retrier) Metrics() map[string]Metrics { return r.engine.snapshotMetrics() }
 
-// meters are the series of one policy, looked up once. Nil meters do nothing.
-type meters struct {
-	all       *metrics
-	firstTime prometheus.Counter
-	waited    prometheus.Counter
-	waiters   prometheus.Gauge
-}
+// metrics has the meters of every name that a policy has had, so that counts go on
+// through SetPolicies.
+type metrics struct{ byName sync.Map }
 
 func (m *metrics) forPolicy(name string) *meters {
-	if m == nil {
-		return nil
+	found, ok := m.byName.Load(name)
+	if !ok {
+		found, _ = m.byName.LoadOrStore(name, new(meters))
 	}
-	// Alerts read these, and rate() misses the first rise of a new series.
-	for _, kind := range []string{successfulWithRetry, failedWithoutRetry, failedWithRetry} {
-		m.calls.WithLabelValues(name, kind)
-	}
-	m.stops.WithLabelValues(name, string(ReasonBudget))
-	return &meters{
-		all:       m,
-		firstTime: m.calls.WithLabelValues(name, successfulWithoutRetry),
-		waited:    m.waited.WithLabelValues(name),
-		waiters:   m.waiting.WithLabelValues(name),
-	}
+	return found.(*meters)
 }
+
+// meters are the counts of one policy.
+type meters struct {
+	firstTime atomic.Int64 // It counts plain successes, which must take no lock.
+	waiters   atomic.Int64
+
+	mu     sync.Mutex
+	counts [len(metric.Counters)][]labelledCount
+}
+
+// A labelledCount is kept in a slice, since a counter has few values of its label.
+type labelledCount struct {
+	value string
+	n     float64
+}
+
+func (m *meters) waiting(change int64) { m.waiters.Add(change) }
 
 func (m *meters) record(e *Event) {
-	if m == nil || e.Kind == EventRetry || e.Kind == EventWaiting {
-		return
+	if e.Kind == EventRetry || e.Kind == EventWaiting {
+		return // They count for nothing, and are too many to take the lock for.
 	}
-	if kind := e.CallKind(); kind != "" {
-		m.all.calls.WithLabelValues(e.Policy, kind).Inc()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	counted := metric.Event{Kind: string(e.Kind), CallKind: e.CallKind(), Reason: string(e.Reason), Cause: e.Cause, Retries: e.Retries, Wait: e.Wait}
+	counted.Count(m.add)
+}
+
+func (m *meters) add(id metric.ID, value string, n float64) {
+	for i := range m.counts[id] {
+		if c := &m.counts[id][i]; c.value == value {
+			c.n += n
+			return
+		}
 	}
-	for _, cause := range e.Retries {
-		m.all.retries.WithLabelValues(e.Policy, cause).Inc()
+	m.counts[id] = append(m.counts[id], labelledCount{value, n})
+}
+
+func (e *engine) snapshotMetrics() map[string]Metrics {
+	e.current() // The default policy is listed even before its first call.
+	all := map[string]Metrics{}
+	for name, m := range e.observers.metrics.byName.Range {
+		all[name.(string)] = m.(*meters).snapshot()
 	}
-	if e.Reason != "" {
-		m.all.stops.WithLabelValues(e.Policy, string(e.Reason)).Inc()
+	return all
+}
+
+func (m *meters) snapshot() Metrics {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	calls := byLabel[string](m.counts[metric.Calls])
+	var waited float64 // A Duration would overflow within days, if many calls wait.
+	for _, c := range m.counts[metric.Wait] {
+		waited += c.n
 	}
-	if e.Wait > 0 {
-		m.waited.Add(e.Wait.Seconds())
+	return Metrics{
+		SuccessfulWithoutRetry: calls[successfulWithoutRetry] + m.firstTime.Load(),
+		SuccessfulWithRetry:    calls[successfulWithRetry],
+		FailedWithoutRetry:     calls[failedWithoutRetry],
+		FailedWithRetry:        calls[failedWithRetry],
+		Retries:                byLabel[string](m.counts[metric.Retries]),
+		Failures:               byLabel[string](m.counts[metric.Failures]),
+		BodyFailures:           byLabel[string](m.counts[metric.BodyFailures]),
+		Stops:                  byLabel[Reason](m.counts[metric.Stops]),
+		WaitSeconds:            waited,
+		Waiting:                int(m.waiters.Load()),
 	}
 }
 
-func (m *meters) waiting(change float64) {
-	if m != nil {
-		m.waiters.Add(change)
+func byLabel[K ~string](counts []labelledCount) map[K]int64 {
+	if len(counts) == 0 {
+		return nil
 	}
+	values := make(map[K]int64, len(counts))
+	for _, c := range counts {
+		values[K(c.value)] = int64(c.n)
+	}
+	return values
 }

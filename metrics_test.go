@@ -3,11 +3,16 @@ package httpretry_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/url"
+	"os/exec"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -18,7 +23,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/promretry"
 )
+
+func registryOf(t *testing.T, sources ...promretry.Source) *prometheus.Registry {
+	t.Helper()
+	registry := prometheus.NewPedanticRegistry()
+	require.NoError(t, promretry.Register(registry, sources...))
+	return registry
+}
 
 // series returns each series that is not zero, as "name label label".
 func series(t *testing.T, registry *prometheus.Registry) map[string]float64 {
@@ -44,8 +57,9 @@ func TestMetricsCountEachCallOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry := prometheus.NewPedanticRegistry()
 		call := func(ctx context.Context, method string, steps ...step) { // each on a new transport
-			cfg := httpretry.Config{Base: play(steps...), Registerer: registry, Policy: httpretry.Policy{MaxAttempts: 3, Backoff: second}}
-			roundTrip(build(t, cfg), request(ctx, method, testURL, nil))
+			transport := with(t, play(steps...), httpretry.Policy{MaxAttempts: 3, Backoff: second})
+			require.NoError(t, promretry.Register(registry, transport, transport))
+			roundTrip(transport, request(ctx, method, testURL, nil))
 		}
 		call(t.Context(), "GET", answer(200))
 		call(t.Context(), "POST", answer(302))
@@ -72,7 +86,8 @@ func TestMetricsCountEachCallOnce(t *testing.T) {
 			"stops_total default unsafe":                   1,
 			"stops_total default attempts":                 1,
 			"stops_total default canceled":                 1,
-			"wait_seconds_total default":                   4.5,
+			"failures_total 404 default":                   1, "failures_total 429 default": 1, "failures_total 503 default": 1, "failures_total canceled default": 1,
+			"wait_seconds_total default": 4.5,
 		}, series(t, registry))
 	})
 }
@@ -80,8 +95,7 @@ func TestMetricsCountEachCallOnce(t *testing.T) {
 func TestClashInTheRegistryIsAnError(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(prometheus.NewGauge(prometheus.GaugeOpts{Name: "httpretry_calls_total", Help: "Another."}))
-	_, err := httpretry.New(httpretry.Config{Registerer: registry})
-	require.ErrorContains(t, err, "Registerer")
+	require.ErrorContains(t, promretry.Register(registry, httpretry.Wrap(nil)), "httpretry_calls_total")
 }
 
 func TestEvents(t *testing.T) {
@@ -92,7 +106,8 @@ func TestEvents(t *testing.T) {
 			Policy: httpretry.Policy{Name: "mine", MaxAttempts: 2, Backoff: second},
 			OnEvent: func(_ context.Context, e httpretry.Event) {
 				assert.Equal(t, []string{"mine", "GET", "api.test"}, []string{e.Policy, e.Method, e.Host})
-				e.Policy, e.Method, e.Host = "", "", ""
+				assert.Equal(t, 2, e.MaxAttempts)
+				e.Policy, e.Method, e.Host, e.MaxAttempts = "", "", "", 0
 				events = append(events, e)
 			},
 		})
@@ -113,18 +128,86 @@ func TestEvents(t *testing.T) {
 func TestSecretsReachNoLogOrLabel(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var logs bytes.Buffer
-		registry := prometheus.NewRegistry()
 		quoting := func(req *http.Request) (*http.Response, error) {
 			return nil, &url.Error{Op: "Get", URL: req.URL.String(), Err: io.EOF}
 		}
 		transport := build(t, httpretry.Config{
-			Base:       play(answer(429, "Retry-After", "SECRET"), quoting),
-			Registerer: registry,
-			Logger:     slog.New(slog.NewTextHandler(&logs, &slog.HandlerOptions{Level: slog.LevelDebug})),
+			Base:   play(answer(429, "Retry-After", "SECRET"), quoting),
+			Logger: slog.New(slog.NewTextHandler(&logs, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		})
 		get(transport, "https://SECRET:SECRET@api.test/SECRET?SECRET=SECRET#SECRET", "Authorization", "SECRET")
 
 		assert.Contains(t, logs.String(), `level=WARN msg="httpretry: gave_up" policy=default method=GET host=api.test attempt=5 cause=connection`)
-		assert.NotContains(t, fmt.Sprint(logs.String(), series(t, registry)), "SECRET")
+		assert.NotContains(t, fmt.Sprint(logs.String(), series(t, registryOf(t, transport))), "SECRET")
 	})
+}
+
+func TestCountsAreAlwaysKeptAndOutlastSetPolicies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := httpretry.Wrap(play(answer(200), answer(503), file(alphabet, "", 5), answer(500)))
+		assert.Equal(t, map[string]httpretry.Metrics{"default": {}}, transport.Metrics())
+		get(transport, testURL)
+		require.NoError(t, transport.SetPolicies(httpretry.Policy{Backoff: second}, nil))
+		get(transport, testURL)
+		get(transport, testURL)
+		assert.Equal(t, map[string]httpretry.Metrics{"default": {
+			SuccessfulWithoutRetry: 1, SuccessfulWithRetry: 1, FailedWithoutRetry: 1, WaitSeconds: 1,
+			Retries: map[string]int64{"503": 1}, Failures: map[string]int64{"500": 1}, BodyFailures: map[string]int64{"connection": 1},
+			Stops: map[httpretry.Reason]int64{httpretry.ReasonPermanent: 1},
+		}}, transport.Metrics())
+		assert.Equal(t, map[string]httpretry.Metrics{"default": {}}, httpretry.Wrap(nil).Metrics())
+	})
+}
+
+func TestEachWayToFailHasItsCauseAndItsLine(t *testing.T) {
+	for cause, base := range map[string]step{
+		"404": answer(404), "500": answer(500), "503": answer(503), "timeout": hang, "other": fail(errBoom),
+		"unknown_host": fail(&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}),
+		"tls":          fail(&tls.CertificateVerificationError{Err: errBoom}),
+		"throttled":    answer(200),
+	} {
+		virtual(t, cause, func(t *testing.T) {
+			var logs bytes.Buffer
+			transport := build(t, httpretry.Config{Base: base, Policy: throttled(0.01), Logger: slog.New(slog.NewTextHandler(&logs, nil))})
+			ctx, cancel := context.WithTimeoutCause(t.Context(), time.Second, errBoom)
+			defer cancel()
+			for len(transport.Metrics()["default"].Failures) == 0 {
+				roundTrip(transport, request(ctx, "POST", testURL, nil))
+			}
+			assert.Equal(t, map[string]int64{cause: 1}, transport.Metrics()["default"].Failures)
+			assert.Equal(t, cause != "404", regexp.MustCompile("level=WARN .* cause="+cause).Match(logs.Bytes()), logs.String())
+		})
+	}
+}
+
+func TestLogStaysShortAndCountsTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var logs bytes.Buffer
+		transport := build(t, httpretry.Config{Base: answer(500), Logger: slog.New(slog.NewTextHandler(&logs, nil))})
+		for range 5001 {
+			get(transport, testURL)
+			time.Sleep(time.Millisecond)
+		}
+		get(transport, "https://other.test")
+		assert.Contains(t, logs.String(), "host=other.test")
+		assert.Less(t, strings.Count(logs.String(), "\n"), 5*3)
+
+		calls := strings.Count(logs.String(), `msg="httpretry: not_retried" policy=default method=GET host=api.test`)
+		for _, match := range regexp.MustCompile(`skipped.not_retried=(\d+)`).FindAllStringSubmatch(logs.String(), -1) {
+			n, _ := strconv.Atoi(match[1])
+			calls += n
+		}
+		assert.Equal(t, 5001, calls)
+	})
+}
+
+// Whatever the root imports is in every user's program.
+func TestRootImportsLittle(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{.ImportPath}} {{with .Module}}{{.Path}}{{end}}", ".", "./preset").Output()
+	require.NoError(t, err)
+	for line := range strings.Lines(string(out)) {
+		pkg, module, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
+		assert.Contains(t, []string{"", "github.com/httpretry/httpretry", "github.com/hashicorp/go-cleanhttp", "github.com/hashicorp/golang-lru/v2"}, module, pkg)
+		assert.NotContains(t, []string{"expvar", "net/http/pprof", "text/template", "testing"}, pkg, "it mounts a handler, or weighs too much")
+	}
 }

@@ -18,7 +18,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -125,12 +124,12 @@ func TestResume(t *testing.T) {
 
 func TestResumeIsObservedButIsNoNewCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		registry, report := prometheus.NewRegistry(), new(httpretry.Report)
-		transport := build(t, httpretry.Config{Base: file(alphabet, `"v"`, 10), Policy: resuming, Registerer: registry})
+		report := new(httpretry.Report)
+		transport := build(t, httpretry.Config{Base: file(alphabet, `"v"`, 10), Policy: resuming})
 		roundTrip(transport, request(httpretry.WithCall(t.Context(), httpretry.Call{Report: report}), "GET", testURL, nil))
 		assert.Equal(t, map[string]float64{
 			"calls_total successful_without_retry default": 1, "retries_total connection default": 2, "wait_seconds_total default": 2,
-		}, series(t, registry))
+		}, series(t, registryOf(t, transport)))
 		assert.Equal(t, 3, report.Attempts())
 		assert.True(t, transport.Status().Recent[0].Resume)
 	})

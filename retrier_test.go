@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -36,8 +35,7 @@ func failing(errs ...error) func(context.Context) (int, error) {
 
 func TestDo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		registry := prometheus.NewRegistry()
-		r := retrier(t, httpretry.Config{Registerer: registry, Policy: httpretry.Policy{
+		r := retrier(t, httpretry.Config{Policy: httpretry.Policy{
 			Name: "db", MaxAttempts: 3, Backoff: second,
 			Classify: func(a httpretry.Attempt) (d httpretry.Decision) {
 				if errors.Is(a.Err, io.EOF) {
@@ -68,7 +66,8 @@ func TestDo(t *testing.T) {
 			"calls_total successful_without_retry db": 1, "calls_total successful_with_retry db": 1,
 			"calls_total failed_without_retry db": 1, "calls_total failed_with_retry db": 2,
 			"retries_total other db": 5, "stops_total db attempts": 1, "stops_total db permanent": 2, "wait_seconds_total db": 5,
-		}, series(t, registry))
+			"failures_total other db": 1, "failures_total permanent db": 1, "failures_total connection db": 1,
+		}, series(t, registryOf(t, r)))
 	})
 	require.ErrorIs(t, httpretry.Permanent(errBoom), errBoom)
 	require.NoError(t, httpretry.Permanent(nil))

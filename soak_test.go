@@ -24,6 +24,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/promretry"
 )
 
 var (
@@ -76,7 +77,8 @@ func TestSoak(t *testing.T) {
 		{Budget: httpretry.Budget{Reserve: 1, MaxWait: 5 * time.Millisecond}},
 	} {
 		p.Backoff, p.MaxElapsed = quick, time.Second
-		s.transports = append(s.transports, build(t, httpretry.Config{Base: step(s.watch), Policy: p, Registerer: s.registry}))
+		s.transports = append(s.transports, build(t, httpretry.Config{Base: step(s.watch), Policy: p}))
+		require.NoError(t, promretry.Register(s.registry, s.transports[len(s.transports)-1]))
 	}
 
 	warmUp := *soakCalls / 4

@@ -15,7 +15,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/httpretry/httpretry"
 )
@@ -147,7 +146,7 @@ func cost(t *testing.T) {
 	for i := range 99 {
 		hosts[fmt.Sprint("host", i, ".test")] = httpretry.Policy{}
 	}
-	loaded := must(httpretry.New(httpretry.Config{Base: newMemory(0), Hosts: hosts, Registerer: prometheus.NewRegistry()}))
+	loaded := must(httpretry.New(httpretry.Config{Base: newMemory(0), Hosts: hosts}))
 	c := race(append(eachLibrary(func(l library) func(*testing.B) { return gets(l.client(newMemory(0))) }), gets(loaded))...)
 	full := c[len(libraries)]
 	timingRow(t, "GET", "0 allocs, no slower than rehttp", c[atOurs].allocs == 0 && c[atOurs].ns <= c[atRehttp].ns, c[:len(libraries)]...)

@@ -17,10 +17,14 @@ import (
 
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/preset"
+	"github.com/httpretry/httpretry/promretry"
 )
 
 func retrying(policy httpretry.Policy) *http.Client {
-	transport, err := httpretry.New(httpretry.Config{Policy: policy, Registerer: prometheus.DefaultRegisterer})
+	transport, err := httpretry.New(httpretry.Config{Policy: policy})
+	if err == nil {
+		err = promretry.Register(prometheus.DefaultRegisterer, transport)
+	}
 	if err != nil {
 		panic(err) // a policy that is written in the code
 	}

@@ -6,60 +6,60 @@ import (
 	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
+	otelmetric "go.opentelemetry.io/otel/metric"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/metric"
 )
 
-// Metrics returns a Config.OnEvent that keeps the counters that a Registerer
-// would get: httpretry.calls, httpretry.retries, httpretry.stops and
-// httpretry.wait, with the same attributes.
-func Metrics(provider metric.MeterProvider) (func(context.Context, httpretry.Event), error) {
+// Metrics returns a Config.OnEvent that keeps the counters of [httpretry.Metrics]:
+// httpretry.calls, httpretry.retries, httpretry.stops, httpretry.failures,
+// httpretry.body_failures and httpretry.wait, with promretry's labels as attributes.
+func Metrics(provider otelmetric.MeterProvider) (func(context.Context, httpretry.Event), error) {
 	meter := provider.Meter("github.com/httpretry/httpretry/otelretry")
-	var errs []error
-	counter := func(name, unit, help, key string) *labelled {
-		c, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(help))
-		errs = append(errs, err)
-		return &labelled{counter: c, key: attribute.Key(key)}
+	r, errs := new(recorder), make([]error, len(metric.Counters))
+	for id, c := range metric.Counters {
+		name, unit, help := "httpretry."+c.Name, otelmetric.WithUnit(c.Unit), otelmetric.WithDescription(c.Help)
+		if metric.ID(id) == metric.Wait {
+			r.wait, errs[id] = meter.Float64Counter(name, unit, help)
+		} else {
+			r.counters[id], errs[id] = meter.Int64Counter(name, unit, help)
+		}
 	}
-	calls := counter("httpretry.calls", "{call}", "Calls that have ended, each counted once.", "kind")
-	retries := counter("httpretry.retries", "{retry}", "Retries that were sent, by the failure that caused them.", "cause")
-	stops := counter("httpretry.stops", "{call}", "Failures that were not tried again, by reason.", "reason")
-	waited, err := meter.Float64Counter("httpretry.wait", metric.WithUnit("s"), metric.WithDescription("Time that calls spent waiting to make an attempt."))
-	if err = errors.Join(append(errs, err)...); err != nil {
+	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-
-	return func(ctx context.Context, e httpretry.Event) {
-		if e.Kind == httpretry.EventRetry || e.Kind == httpretry.EventWaiting {
-			return // it is counted once it has been sent
-		}
-		calls.add(ctx, e.Policy, e.CallKind())
-		stops.add(ctx, e.Policy, string(e.Reason))
-		for _, cause := range e.Retries {
-			retries.add(ctx, e.Policy, cause)
-		}
-		if e.Wait > 0 {
-			waited.Add(ctx, e.Wait.Seconds(), metric.WithAttributes(attribute.String("policy", e.Policy)))
-		}
-	}, nil
+	return r.record, nil
 }
 
-// A labelled counter builds each set of attributes once.
-type labelled struct {
-	counter metric.Int64Counter
-	key     attribute.Key
-	options sync.Map // [2]string to []metric.AddOption
+type recorder struct {
+	counters [len(metric.Counters)]otelmetric.Int64Counter
+	wait     otelmetric.Float64Counter
+	options  sync.Map // It has the attributes of each series, built once.
 }
 
-func (l *labelled) add(ctx context.Context, policy, value string) {
-	if value == "" {
-		return
-	}
-	options, ok := l.options.Load([2]string{policy, value})
+func (r *recorder) record(ctx context.Context, e httpretry.Event) {
+	counted := metric.Event{Kind: string(e.Kind), CallKind: e.CallKind(), Reason: string(e.Reason), Cause: e.Cause, Retries: e.Retries, Wait: e.Wait}
+	counted.Count(func(id metric.ID, value string, n float64) {
+		if options := r.attributes(series{e.Policy, metric.Counters[id].Label, value}); id == metric.Wait {
+			r.wait.Add(ctx, n, options...)
+		} else {
+			r.counters[id].Add(ctx, int64(n), options...)
+		}
+	})
+}
+
+type series struct{ policy, label, value string }
+
+func (r *recorder) attributes(s series) []otelmetric.AddOption {
+	options, ok := r.options.Load(s)
 	if !ok {
-		options = []metric.AddOption{metric.WithAttributes(attribute.String("policy", policy), l.key.String(value))}
-		l.options.Store([2]string{policy, value}, options)
+		attributes := []attribute.KeyValue{attribute.String("policy", s.policy)}
+		if s.label != "" {
+			attributes = append(attributes, attribute.String(s.label, s.value))
+		}
+		options = []otelmetric.AddOption{otelmetric.WithAttributes(attributes...)}
+		r.options.Store(s, options)
 	}
-	l.counter.Add(ctx, 1, options.([]metric.AddOption)...)
+	return options.([]otelmetric.AddOption)
 }

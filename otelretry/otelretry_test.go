@@ -1,6 +1,7 @@
 package otelretry_test
 
 import (
+	"crypto/tls"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -19,15 +20,17 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.uber.org/goleak"
+	"golang.org/x/net/http2"
 
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/otelretry"
+	"github.com/httpretry/httpretry/promretry"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // call makes one call to a server that gives these statuses in turn.
-func call(t *testing.T, cfg httpretry.Config, header http.Header, statuses ...int) {
+func call(t *testing.T, cfg httpretry.Config, header http.Header, statuses ...int) *httpretry.Transport {
 	t.Helper()
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -49,6 +52,7 @@ func call(t *testing.T, cfg httpretry.Config, header http.Header, statuses ...in
 	require.NoError(t, err)
 	_, _ = io.Copy(io.Discard, resp.Body)
 	require.NoError(t, resp.Body.Close())
+	return transport
 }
 
 func TestOneSpanPerAttempt(t *testing.T) {
@@ -82,12 +86,37 @@ func TestOneSpanPerAttempt(t *testing.T) {
 	}
 }
 
+func TestTracedPOSTArrivesOnceAfterAStreamReset(t *testing.T) {
+	var received atomic.Int32
+	server := httptest.NewUnstartedServer(nil)
+	server.EnableHTTP2 = true
+	server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
+		_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+		f := http2.NewFramer(conn, conn)
+		_ = f.WriteSettings()
+		for frame, err := f.ReadFrame(); err == nil && received.Load() < 9; frame, err = f.ReadFrame() {
+			if data, ok := frame.(*http2.DataFrame); ok && data.StreamEnded() {
+				received.Add(1)
+				_ = f.WriteRSTStream(data.StreamID, http2.ErrCodeProtocol)
+			}
+		}
+	}}
+	server.StartTLS()
+	defer server.Close()
+
+	client := &http.Client{Transport: httpretry.Wrap(otelretry.Trace(server.Client().Transport))}
+	defer client.CloseIdleConnections()
+	_, err := client.Post(server.URL, "text/plain", strings.NewReader("pay"))
+	require.ErrorContains(t, err, "PROTOCOL_ERROR")
+	assert.EqualValues(t, 1, received.Load())
+}
+
 func TestCountersAgreeWithPrometheus(t *testing.T) {
 	reader, registry := sdkmetric.NewManualReader(), prometheus.NewRegistry()
 	record, err := otelretry.Metrics(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
 	require.NoError(t, err)
 	for _, statuses := range [][]int{{200}, {200}, {503, 429, 200}, {404}, {502, 502, 502}} {
-		call(t, httpretry.Config{OnEvent: record, Registerer: registry}, nil, statuses...)
+		require.NoError(t, promretry.Register(registry, call(t, httpretry.Config{OnEvent: record}, nil, statuses...)))
 	}
 
 	want := map[string]float64{}
@@ -113,7 +142,7 @@ func TestCountersAgreeWithPrometheus(t *testing.T) {
 		addPoints[int64](got, m)
 		addPoints[float64](got, m)
 	}
-	assert.Len(t, want, 10)
+	assert.Len(t, want, 12)
 	assert.InDeltaMapValues(t, want, got, 1e-9)
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/promretry"
 )
 
 func main() {
@@ -24,9 +25,12 @@ func main() {
 }
 
 func run() error {
-	registry := prometheus.NewRegistry()
-	transport, err := httpretry.New(httpretry.Config{Registerer: registry})
+	transport, err := httpretry.New(httpretry.Config{})
 	if err != nil {
+		return err
+	}
+	registry := prometheus.NewRegistry()
+	if err := promretry.Register(registry, transport); err != nil {
 		return err
 	}
 	client := &http.Client{Transport: transport}
