@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,11 +73,11 @@ func TestThrottleAwayFromTheUsualLimiter(t *testing.T) {
 	checkScenario(t, late, throttled(0), bounds{25, 1, nil})
 }
 
-func TestLearnedPaceLiftsWhileIdle(t *testing.T) {
+func TestLearnedRateLiftsWhileIdle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		refusal := answer(429, "Retry-After", "1")
-		transport := with(t, play(refusal, answer(200), refusal, answer(200)), throttled(0))
-		for range 3 {
+		transport := with(t, play(refusal, refusal, answer(200), refusal, answer(200)), throttled(0))
+		for range 4 {
 			roundTrip(transport, request(t.Context(), "POST", testURL, nil))
 		}
 		time.Sleep(3 * time.Minute)
@@ -92,46 +94,7 @@ func TestStatedRate(t *testing.T) {
 	})
 }
 
-func TestPause(t *testing.T) {
-	for name, first := range map[string]step{
-		"Retry-After":           answer(429, "Retry-After", "10"),
-		"Retry-After on a 503":  answer(503, "Retry-After", "10"),
-		"a 429 that is final":   answer(429, "Retry-After", "10", "X-Should-Retry", "false"),
-		"a quota that is spent": answer(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "10"),
-	} {
-		virtual(t, name, func(t *testing.T) {
-			base := play(first, answer(200))
-			transport := with(t, base, throttled(0))
-			roundTrip(transport, request(t.Context(), "POST", testURL, nil))
-			inParallel(100, func(int) { assert.Equal(t, 200, get(transport, testURL).status) })
-			assert.Equal(t, 10*time.Second, base.gaps()[0])
-			assert.Less(t, busiest(base.times, time.Second/10), 20, "they resume in a wave")
-			assert.Less(t, time.Since(base.times[0]), 20*time.Second)
-		})
-	}
-	virtual(t, "holds those already in the queue", func(t *testing.T) {
-		base := play(after(95*time.Millisecond, answer(429, "Retry-After", "10")), answer(200))
-		transport := with(t, base, throttled(10))
-		inParallel(5, func(int) { get(transport, testURL) })
-		assert.Equal(t, 10_095*time.Millisecond, base.gaps()[0])
-	})
-	virtual(t, "does not follow from one call's own wait", func(t *testing.T) {
-		p := throttled(0)
-		p.Classify = func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{Wait: time.Hour} }
-		p.Statuses = []int{409}
-		transport := with(t, play(answer(409), answer(200)), p)
-		get(transport, testURL)
-		assert.Equal(t, reply{status: 200, body: "body 200"}, get(transport, testURL))
-	})
-	virtual(t, "lasts an hour at most", func(t *testing.T) {
-		transport := with(t, play(answer(429, "Retry-After", "99999999"), answer(200)), throttled(0))
-		get(transport, testURL)
-		time.Sleep(time.Hour)
-		assert.Equal(t, 200, get(transport, testURL).status)
-	})
-}
-
-func TestTurnThatComesTooLate(t *testing.T) {
+func TestSlotThatComesTooLate(t *testing.T) {
 	virtual(t, "for a first attempt", func(t *testing.T) {
 		base := play(answer(200))
 		transport := with(t, base, throttled(1))
@@ -167,8 +130,10 @@ func TestTenantsAreKeptApart(t *testing.T) {
 			func(id string) caller { return caller{url: "https://api.test?page=1&api_key=" + id} },
 			func(id string) caller { return caller{url: "https://" + id + ".test"} },
 		} {
-			transport := with(t, play(answer(429, "Retry-After", "600"), answer(200)), throttled(0))
+			refusal := answer(429, "Retry-After", "600")
+			transport := with(t, play(refusal, refusal, answer(200)), throttled(0))
 			a, b := tenant("a"), tenant("b")
+			assert.Equal(t, 429, get(transport, a.url, a.header...).status)
 			assert.Equal(t, 429, get(transport, a.url, a.header...).status)
 			assert.Equal(t, reply{status: 200, body: "body 200"}, get(transport, b.url, b.header...))
 			assert.Equal(t, reply{err: httpretry.ErrThrottled}, get(transport, a.url, a.header...))
@@ -184,7 +149,164 @@ func TestRateLimitsSpareTheBudget(t *testing.T) {
 	})
 }
 
-func TestLearnedPaceLifts(t *testing.T) {
+func TestRotatingKeysDoNotBypassTheBudget(t *testing.T) {
+	for _, callsPerKey := range []int64{1, 5} {
+		virtual(t, fmt.Sprint(callsPerKey), func(t *testing.T) {
+			var calls atomic.Int64
+			p := httpretry.Policy{Throttle: &httpretry.Throttle{Key: func(*http.Request) string { return fmt.Sprint(calls.Add(1) / callsPerKey) }}}
+			got := sim.Scenario{Rate: 50, Duration: 30 * time.Second, Server: sim.Limiter(0, 429, "1")}.
+				Run(func(base http.RoundTripper) http.RoundTripper { return with(t, base, p) })
+			assert.Less(t, got.Load(), 1.5)
+		})
+	}
+}
+
+func TestSlowLimitWithNoHint(t *testing.T) {
+	const limit = 20 // a minute
+	for name, server := range map[string]func() sim.Server{
+		"window": func() sim.Server {
+			window := sim.Window(limit, time.Minute, false)()
+			return func(now time.Duration, attempt int) sim.Answer {
+				return sim.Answer{Status: window(now, attempt).Status}
+			}
+		},
+		"bucket": func() sim.Server {
+			bucket := sim.Limiter(limit, 429, "")()
+			return func(now time.Duration, attempt int) sim.Answer { return bucket(now/60, attempt) }
+		},
+	} {
+		for _, workers := range []int{1, 4, 16} {
+			s := sim.Scenario{Name: fmt.Sprint(name, " ", workers), Workers: workers, Calls: 5 * limit, Server: server}
+			checkScenario(t, s, throttled(0), bounds{0, 2.5, doneIn(450 * time.Second)})
+		}
+	}
+}
+
+func TestQueueHoldsOnlyCallsThatMayBeServed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The server can take 600 calls within MaxElapsed, of the 1,500 that arrive in that time.
+		p := throttled(0)
+		p.MaxElapsed = 30 * time.Second
+		var waiting atomic.Int32
+		got := sim.Scenario{Rate: 50, Duration: 90 * time.Second, Server: sim.Limiter(20, 429, "1")}.Run(func(base http.RoundTripper) http.RoundTripper {
+			transport := with(t, base, p)
+			return step(func(req *http.Request) (*http.Response, error) {
+				defer waiting.Add(-1)
+				assert.Less(t, waiting.Add(1), int32(1100))
+				return transport.RoundTrip(req)
+			})
+		})
+		assert.Greater(t, got.Calls-got.Failed, 20*100)
+	})
+}
+
+func TestBurstAndCost(t *testing.T) {
+	const s = time.Second
+	cost := func(r *http.Request) float64 {
+		n, _ := strconv.ParseFloat(r.URL.RawQuery, 64)
+		return n
+	}
+	for name, tc := range map[string]struct {
+		burst int
+		costs []string
+		gaps  []time.Duration
+	}{
+		"a burst, then the rate":       {20, []string{"10", "10", "10", "10"}, []time.Duration{0, s, s}},
+		"more than the burst":          {0, []string{"50", "10", "1"}, []time.Duration{5 * s, s}},
+		"a large one waits for room":   {30, []string{"20", "30", "10"}, []time.Duration{2 * s, s}},
+		"what is free does not wait":   {0, []string{"50", "0", "1"}, []time.Duration{0, 5 * s}},
+		"nonsense counts as a request": {0, []string{"NaN", "-5", "Inf", "1"}, []time.Duration{s / 10, s / 10, s / 10}},
+	} {
+		for _, store := range []httpretry.Store{nil, new(memoryStore)} {
+			virtual(t, fmt.Sprintf("%s, %T", name, store), func(t *testing.T) {
+				base := play(answer(200))
+				transport := with(t, base, httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 10, Burst: tc.burst, Cost: cost, Store: store}})
+				for _, c := range tc.costs {
+					assert.Equal(t, 200, get(transport, testURL+"?"+c).status)
+				}
+				assert.Equal(t, tc.gaps, base.gaps())
+			})
+		}
+	}
+}
+
+func TestMaxWaitOutlastsMaxElapsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := play(answer(200))
+		transport := with(t, base, httpretry.Policy{MaxElapsed: time.Second, Throttle: &httpretry.Throttle{Rate: 1, MaxWait: 9500 * time.Millisecond}})
+		inParallel(20, func(int) { get(transport, testURL) })
+		assert.Equal(t, 10, base.count())
+	})
+}
+
+func TestSetPoliciesChangesTheRateAtOnce(t *testing.T) {
+	for _, store := range []httpretry.Store{nil, new(memoryStore)} {
+		virtual(t, fmt.Sprintf("%T", store), func(t *testing.T) {
+			transport := with(t, answer(200), httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 0.001, Store: store}})
+			get(transport, testURL)
+			require.NoError(t, transport.SetPolicies(httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 1000, Store: store}}, nil))
+			inParallel(100, func(int) {
+				got := get(transport, testURL)
+				assert.Equal(t, 200, got.status)
+				assert.Less(t, got.took, time.Second)
+			})
+		})
+	}
+}
+
+func TestKeyInUseOutlastsManyOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, free, throttled(1))
+		get(transport, testURL, "Authorization", "hot")
+		var waiting sync.WaitGroup
+		waiting.Go(func() { get(transport, testURL, "Authorization", "hot") })
+		synctest.Wait()
+		for i := range 20_000 {
+			get(transport, testURL, "Authorization", fmt.Sprint(i))
+		}
+		assert.Equal(t, 2*time.Second, get(transport, testURL, "Authorization", "hot").took)
+		waiting.Wait()
+	})
+}
+
+func TestWaitIsAnnouncedOnce(t *testing.T) {
+	for name, tc := range map[string]struct {
+		rate  float64
+		base  func() http.RoundTripper
+		waits []time.Duration
+	}{
+		"a slow rate": {0.1, func() http.RoundTripper { return answer(200) }, slices.Repeat([]time.Duration{10 * time.Second}, 8)},
+		"a fast rate": {100, func() http.RoundTripper { return answer(200) }, nil},
+		"a pause":     {0, func() http.RoundTripper { return closedFor(100*time.Second, 429) }, []time.Duration{100 * time.Second}},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			var waits []time.Duration
+			events := make(chan httpretry.Event, 100)
+			transport := build(t, httpretry.Config{
+				Base: tc.base(), Policy: httpretry.Policy{MaxAttempts: 1, Throttle: &httpretry.Throttle{Rate: tc.rate}},
+				OnEvent: func(_ context.Context, e httpretry.Event) { events <- e },
+			})
+			if tc.rate == 0 { // So many refusals leave no doubt about the pause.
+				inParallel(8, func(int) { get(transport, testURL) })
+			} else {
+				for range 8 {
+					get(transport, testURL)
+				}
+			}
+			took := get(transport, testURL).took
+			for close(events); len(events) > 0; {
+				if e := <-events; e.Kind == httpretry.EventWaiting {
+					assert.Equal(t, "throttle", e.Cause)
+					assert.Equal(t, took, e.Wait)
+					waits = append(waits, e.Wait)
+				}
+			}
+			assert.Equal(t, tc.waits, waits)
+		})
+	}
+}
+
+func TestLearnedRateLifts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		got := sim.Scenario{Workers: 16, Calls: 20_000, Server: func() sim.Server {
 			limited := sim.Limiter(10, 429, "1")()
@@ -226,99 +348,4 @@ func TestKeysAreBounded(t *testing.T) {
 	}
 	assert.Less(t, liveHeap()-before, int64(8<<20))
 	assert.Equal(t, 200, get(transport, testURL).status)
-}
-
-// A fakeStore takes a millisecond to say that the schedule is free, or stalls.
-type fakeStore struct {
-	mu      sync.Mutex
-	stalled bool
-	keys    []string
-}
-
-func (s *fakeStore) Book(ctx context.Context, key string, _, _ time.Duration) (time.Duration, error) {
-	s.mu.Lock()
-	stalled := s.stalled
-	s.keys = append(s.keys, key)
-	s.mu.Unlock()
-	if stalled {
-		<-ctx.Done()
-		return 0, ctx.Err()
-	}
-	time.Sleep(time.Millisecond)
-	return 0, nil
-}
-
-func (s *fakeStore) Pause(ctx context.Context, key string, _ time.Duration) error {
-	_, err := s.Book(ctx, key, 0, 0)
-	return err
-}
-
-func TestStore(t *testing.T) {
-	virtual(t, "serves many calls in one round trip, and sees no credential", func(t *testing.T) {
-		store := new(fakeStore)
-		transport := with(t, answer(200), httpretry.Policy{Throttle: &httpretry.Throttle{
-			Store: store, Key: func(r *http.Request) string { return r.Header.Get("Authorization") },
-		}})
-		inParallel(1000, func(int) {
-			assert.LessOrEqual(t, get(transport, testURL, "Authorization", "SECRET").took, 2*time.Millisecond)
-		})
-		assert.Regexp(t, "^[0-9a-f]{32}$", store.keys[0])
-	})
-	virtual(t, "that stalls fails no call that is in a hurry", func(t *testing.T) {
-		transport := with(t, answer(200), httpretry.Policy{Throttle: &httpretry.Throttle{Store: &fakeStore{stalled: true}}})
-		var last reply
-		for range 20 {
-			ctx, cancel := context.WithTimeout(t.Context(), 40*time.Millisecond)
-			last = roundTrip(transport, request(ctx, "GET", testURL, nil))
-			require.NoError(t, last.err)
-			cancel()
-		}
-		assert.Zero(t, last.took)
-		time.Sleep(time.Second)
-	})
-	virtual(t, "that stalls delays one call, and is taken back", func(t *testing.T) {
-		store, kinds := &fakeStore{stalled: true}, make(chan httpretry.EventKind, 9)
-		transport := build(t, httpretry.Config{
-			Base: answer(200), Policy: httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 10, Store: store}},
-			Hosts: map[string]httpretry.Policy{"other.test": {}},
-			OnEvent: func(_ context.Context, e httpretry.Event) {
-				if e.CallKind() == "" {
-					kinds <- e.Kind
-				}
-			},
-		})
-		assert.Equal(t, 80*time.Millisecond, get(transport, testURL).took)
-		assert.Equal(t, 100*time.Millisecond, get(transport, testURL).took, "the rate still holds")
-		for range 5 {
-			time.Sleep(2 * time.Second)
-			assert.Zero(t, get(transport, "http://other.test").took)
-		}
-		time.Sleep(2 * time.Second)
-		store.mu.Lock()
-		store.stalled = false
-		store.mu.Unlock()
-		get(transport, testURL)
-		time.Sleep(time.Second)
-		assert.Equal(t, time.Millisecond, get(transport, testURL).took)
-		require.Len(t, kinds, 2)
-		assert.Equal(t, []httpretry.EventKind{httpretry.EventStoreDown, httpretry.EventStoreUp}, []httpretry.EventKind{<-kinds, <-kinds})
-	})
-}
-
-// A busyStore has a schedule that other processes have filled until a time.
-type busyStore struct{ until time.Time }
-
-func (s busyStore) Book(context.Context, string, time.Duration, time.Duration) (time.Duration, error) {
-	return max(time.Until(s.until), 0), nil
-}
-
-func (busyStore) Pause(context.Context, string, time.Duration) error { return nil }
-
-func TestCallWaitsAsLongAsTheStoreSays(t *testing.T) {
-	for _, wait := range []time.Duration{100 * time.Millisecond, 5 * time.Second} {
-		virtual(t, wait.String(), func(t *testing.T) {
-			p := httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 100, Store: busyStore{time.Now().Add(wait)}}}
-			assert.Equal(t, reply{status: 200, body: "body 200", took: wait}, get(with(t, answer(200), p), testURL))
-		})
-	}
 }

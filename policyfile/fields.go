@@ -58,6 +58,8 @@ var throttleFields = fields{
 	"rate": func(v value, p *policy) error {
 		return number(v, &p.Throttle.Rate, "a number of requests a second, such as 0.5, or off")
 	},
+	"burst":   func(v value, p *policy) error { return whole(v, &p.Throttle.Burst) },
+	"maxWait": func(v value, p *policy) error { return duration(v, &p.Throttle.MaxWait) },
 }
 
 func (f fields) read(v value, p *policy) error {

@@ -190,10 +190,13 @@ func TestWhoSharesAQuota(t *testing.T) {
 		{preset.Neon, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}}},
 	} {
 		t.Run(tc.policy().Name, func(t *testing.T) {
-			transport, _ := vendor(t, tc.policy(), answer{429, "", []string{"Retry-After", "3000"}})
-			_, _, err := call(t, transport, tc.limited.line, tc.limited.header...)
-			require.NoError(t, err)
-			_, _, err = call(t, transport, tc.same.line, tc.same.header...)
+			refusal := answer{429, "", []string{"Retry-After", "3000"}}
+			transport, _ := vendor(t, tc.policy(), refusal, refusal)
+			for range 2 {
+				_, _, err := call(t, transport, tc.limited.line, tc.limited.header...)
+				require.NoError(t, err)
+			}
+			_, _, err := call(t, transport, tc.same.line, tc.same.header...)
 			require.ErrorIs(t, err, httpretry.ErrThrottled)
 			for _, other := range tc.others {
 				_, _, err = call(t, transport, other.line, other.header...)

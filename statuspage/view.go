@@ -115,6 +115,18 @@ func settings(p httpretry.Policy) map[string]string {
 		if s["throttle"] = fmt.Sprint(t.Rate, " a second"); t.Rate == 0 {
 			s["throttle"] = "learned rate"
 		}
+		if t.Burst != 0 {
+			s["throttle"] += fmt.Sprint(", burst ", t.Burst)
+		}
+		if t.MaxWait != 0 {
+			s["throttle"] += fmt.Sprint(", maxWait ", t.MaxWait)
+		}
+		if t.Cost != nil {
+			s["throttle"] += ", own cost"
+		}
+		if t.Tokens != nil {
+			s["throttle"] += ", follows tokens"
+		}
 		if t.Key != nil {
 			s["throttle"] += ", own key"
 		}

@@ -6,140 +6,151 @@ import (
 )
 
 const (
-	firstRate  = 2.0  // a second; the least that a first guess can be
-	leastRate  = 0.1  // a second
-	liftAt     = 1000 // a pace that has grown this many times over is dropped
-	maxStrikes = 5
+	// firstRate is the least that a first guess can be, in requests a second. It
+	// is low enough for the strictest APIs, and doubles every second.
+	firstRate = 2.0
+	// leastRate lets a request through every ten seconds, so that there is news.
+	leastRate = 0.1
+	// liftAt is the growth at which a rate is dropped: it clearly limits nothing.
+	liftAt = 1000
+
+	// A confirmed rate starts this far below what the server took, reaches that
+	// after one period, and follows a cubic curve for cubicPeriods. After those
+	// the limit has surely moved, and the rate doubles fastDoublings times a period.
+	cubicDip      = 0.1
+	cubicPeriods  = 3
+	fastDoublings = 4
+
+	// Finding the limit again costs a refusal, so a period lasts for this many
+	// requests, within bounds that keep the rate from changing too fast or too slowly.
+	periodRequests = 25
+	shortestPeriod = 4  // seconds
+	longestPeriod  = 30 // seconds
+
+	// A server that has refused everything for this long counts in long windows. When
+	// the next opens, the calls that have waited must go quickly.
+	longWindow = 15 * time.Second
+
+	// A count that has been this high is a real quota, and not a constant.
+	leastQuota = 4
+	// A quota is nearly spent when what remains would last this long.
+	nearlySpent = 0.04 // seconds
 )
 
-// An estimator learns a server's limit from its refusals. Traffic comes in runs, each
-// ended by a pause, and what the server took in one run sets the rate of the
-// next.
+// An estimator learns a server's limit. Traffic comes in runs, each ended by a
+// pause, and what the server took in one run sets the rate of the next.
 //
 // A first guess may stem from a stray 429, so it doubles every second. A guess
-// that a second pause has confirmed starts just below what was taken, lingers
-// there, and only then climbs, as TCP's CUBIC does.
+// that a second pause has confirmed starts just below what was taken, stays near
+// it for a while, and only then climbs, as TCP's CUBIC does.
+//
+// It counts in requests of the usual cost.
 type estimator struct {
-	rate      float64 // a second; zero while there is no pace
+	rate      float64 // It is what the run began with, and zero if there is no limit.
 	confirmed bool
-	since     time.Time // when rate began to grow
-
-	began   time.Time // of this run
-	stopped time.Time // when a pause ended it; zero until then
-	pause   time.Duration
-	taken   float64   // requests sent in it and not refused
-	recent  float64   // those of about its last second
-	last    time.Time // when one was last sent
-
-	limited  bool    // this run has met a rate limit, and not just an outage
-	refusals float64 // in this run, that named no wait
-	counted  float64 // the most that the server has said remains
-	strikes  float64 // recent refusals, less a part of each success
-	clean    int     // successes since the last refusal
-
-	peak  float64 // the best rate in a series of runs that were each mildly refused
-	noisy bool    // slowing down has not made refusals rarer
+	since     time.Time // The rate has grown since then.
+	next      time.Time // No slot comes sooner.
+	quota     float64   // It is the most that the server has said remains.
+	run       run
+	previous  run // It is the last run in which the server took anything.
 }
 
-// at returns the rate for a slot at now, or zero for no limit.
-func (p *estimator) at(now time.Time) float64 {
-	if !p.stopped.IsZero() {
-		p.restart(now)
+// A run counts the requests that were sent, and not refused, since the last pause.
+type run struct {
+	began, last time.Time
+	taken       float64
+	recent      float64 // It counts those of about the second before last.
+}
+
+// at returns the rate at now, or zero for no limit.
+func (e *estimator) at(now time.Time) float64 {
+	if e.rate == 0 {
+		return 0
 	}
-	growth := p.growth(now)
+	growth := e.growth(max(now.Sub(e.since).Seconds(), 0))
 	if growth > liftAt {
-		p.rate = 0
+		e.rate = 0
+		return 0
 	}
-	return p.rate * min(growth, liftAt)
+	return e.rate * growth
 }
 
-func (p *estimator) growth(now time.Time) float64 {
-	if p.rate == 0 {
-		return 1
+func (e *estimator) isConfirmed(now time.Time) bool { return e.confirmed && e.at(now) > 0 }
+
+func (e *estimator) growth(age float64) float64 {
+	if !e.confirmed {
+		return math.Exp2(age)
 	}
-	x := max(now.Sub(p.since).Seconds(), 0)
-	if !p.confirmed {
-		return math.Exp2(x)
-	}
-	// Each probe of the limit costs a refusal, so a slow pace probes seldom.
-	if x /= min(max(25/p.rate, 4), 30); x < 3 {
-		return 1 + (x-1)*(x-1)*(x-1)/10
-	}
-	return 1.8 * math.Exp2(4*(x-3))
+	periods := age / min(max(periodRequests/e.rate, shortestPeriod), longestPeriod)
+	x := min(periods, cubicPeriods) - 1
+	return (1 + cubicDip*x*x*x) * math.Exp2(fastDoublings*max(periods-cubicPeriods, 0))
 }
 
-// restart begins a run. It waits until now to learn from the last one, because
-// refusals go on arriving during the pause.
-func (p *estimator) restart(now time.Time) {
-	pause := max(p.pause.Seconds(), 1)
-	guess := max(p.taken/max(p.stopped.Sub(p.began).Seconds(), pause), p.recent/pause)
-	floor := firstRate
-	if p.rate > 0 {
-		floor = max(p.rate/2, leastRate)
+// timeFor returns about how long n requests will take, from now.
+func (e *estimator) timeFor(n float64, now time.Time) time.Duration {
+	rate := e.at(now)
+	switch {
+	case rate == 0:
+		return 0
+	case e.confirmed:
+		return seconds(n / rate)
 	}
-	next := estimator{
-		rate: max(guess, floor), confirmed: p.limited && p.taken > 0 && (p.rate > 0 || p.counted >= 4),
-		since: p.stopped.Add(p.pause), began: now, counted: p.counted, noisy: p.noisy,
-	}
-	// A limit that refuses less than half is cured by going three times slower.
-	// Refusals that go on then have some other cause, such as a lock.
-	if p.refusals >= maxStrikes && p.refusals < p.taken {
-		next.peak = max(p.peak, next.rate)
-	}
-	if next.rate < next.peak/3 {
-		next = estimator{noisy: true}
-	}
-	*p = next
+	return seconds(math.Log2(1 + n*math.Ln2/rate))
 }
 
-func (p *estimator) sent(now time.Time) {
-	if p.began.IsZero() {
-		p.began = now
+// take counts a request that has wanted to go since joined.
+func (e *estimator) take(weight float64, joined, now time.Time) {
+	if rate := e.at(now); rate > 0 {
+		e.next = startOf(e.next, joined, now).Add(seconds(weight / rate))
 	}
-	p.recent = p.recent*math.Exp(min(p.last.Sub(now).Seconds(), 0)) + 1
-	p.taken, p.last = p.taken+1, now
+	r := &e.run
+	if r.began.IsZero() {
+		r.began, r.last = now, now
+	}
+	r.recent = r.recent*math.Exp(min(r.last.Sub(now).Seconds(), 0)) + weight
+	r.taken, r.last = r.taken+weight, now
 }
 
-func (p *estimator) unsent() {
-	p.taken, p.recent = max(p.taken-1, 0), max(p.recent-1, 0)
+// refused takes back the count of a request.
+func (e *estimator) refused(weight float64) {
+	e.run.taken, e.run.recent = max(e.run.taken-weight, 0), max(e.run.recent-weight, 0)
 }
 
-// stop ends the run, if it has not ended, with a pause that lasts until then.
-func (p *estimator) stop(now, until time.Time) {
-	if p.stopped.IsZero() {
-		p.stopped = now
-	}
-	p.pause = until.Sub(p.stopped)
-}
-
-// refused reports whether refusals are frequent enough to mean a limit, even if
-// they name no wait: more than about one answer in five.
-func (p *estimator) refused(bare bool) bool {
-	p.unsent()
-	if bare {
-		p.refusals++
-	}
-	p.strikes, p.clean, p.limited = p.strikes+1, 0, true
-	return p.strikes >= maxStrikes
-}
-
-func (p *estimator) accepted(remaining float64) {
-	p.clean++
-	p.noisy = p.noisy && p.clean < 50
-	if p.noisy {
-		p.strikes -= 2
-	}
-	p.strikes = max(p.strikes-0.25, 0)
+// served takes in how much the server says remains. A server that counts down
+// shows its limit without refusing, so a rate that nearly spends the quota has
+// grown enough.
+func (e *estimator) served(remaining float64, now time.Time) {
 	if math.IsInf(remaining, 1) {
 		return
 	}
-
-	// A server that counts down shows its limit without refusing, so a pace that
-	// nearly spends the quota has grown enough.
-	p.counted, p.limited = max(p.counted, remaining), p.limited || remaining == 0
-	now := time.Now()
-	growth := p.growth(now)
-	if p.rate > 0 && p.stopped.IsZero() && remaining < p.counted/2 && remaining <= 1+p.rate*growth/25 {
-		p.rate, p.confirmed, p.since = p.rate*max(growth, 1), true, now
+	e.quota = max(e.quota, remaining)
+	if rate := e.at(now); rate > 0 && remaining < e.quota/2 && remaining <= 1+rate*nearlySpent {
+		e.rate, e.confirmed, e.since = max(rate, e.rate), true, now
 	}
+}
+
+// restart begins a run after a pause from paused to resumed. limited says that
+// a rate limit caused the pause, and not an outage.
+func (e *estimator) restart(paused, resumed time.Time, limited bool) {
+	r, rate := e.run, firstRate
+	confirmed := limited && (e.rate > 0 || e.quota >= leastQuota)
+	switch {
+	case r.taken > 0:
+		// Limits are rarely counted over less than a second. The recent count matters
+		// when a burst ends a long, quiet run.
+		pause := max(resumed.Sub(paused).Seconds(), 1)
+		if e.previous = r; e.rate > 0 {
+			rate = e.rate / 2
+		}
+		rate = max(rate, r.taken/max(paused.Sub(r.began).Seconds(), pause), r.recent/pause)
+	case e.previous.taken > 0 && resumed.Sub(e.previous.last) < longWindow:
+		// The server has taken nothing more, so that run was slower than it seemed.
+		rate = e.previous.taken / max(resumed.Sub(e.previous.began).Seconds(), 1)
+	default:
+		if confirmed = false; e.rate > 0 {
+			rate = min(e.rate/2, firstRate)
+		}
+	}
+	e.rate, e.confirmed = max(rate, leastRate), confirmed
+	e.since, e.next, e.run = resumed, resumed, run{began: resumed, last: resumed}
 }

@@ -1,163 +1,122 @@
 package throttle
 
 import (
-	"cmp"
-	"encoding/hex"
 	"sync"
 	"time"
 )
 
-// lead is how long before its slot a call gives up the head of the limiter. The
-// next can then take its own slot on time, however coarse the timers.
-const lead = 10 * time.Millisecond
-
-// A limiter is the queue and the schedule of one quota, in this process.
+// A limiter is the state of one quota, in this process. Its methods expect mu to
+// be held, unless they take it.
 type limiter struct {
-	key  string
-	head chan struct{} // holds a token while no call is at the head
-	news chan struct{} // tells the call at the head of a pause
+	key Key
 
-	mu        sync.Mutex
-	queued    int
-	next      time.Time // no slot comes sooner
-	guessed   bool      // next follows from the learned rate
-	resume    time.Time // the end of the last pause
-	bookings  int       // slots, from next on, that the Store has given us
-	estimator estimator
-	latency   time.Duration // of the last requests that were not refused, on average
-	served    bool          // the last response was not transient
+	mu       sync.Mutex
+	queue    queue
+	stated   schedule
+	pause    pause
+	learned  estimator
+	refusals refusals
+	buckets  *buckets  // It is nil unless calls estimate their tokens.
+	bookings *bookings // It is nil unless calls have a Store.
+
+	meanCost float64
+	latency  time.Duration // It is the mean for requests that were not refused.
+	healthy  bool          // The last answer was a success.
+	proven   bool          // The key is known to be one that calls really share.
+	lenient  bool          // The server goes on serving when it says that nothing remains.
+
+	used    bool // A call has used the limiter since the table's last sweep.
+	dropped bool // The table no longer has the limiter.
+
+	origin, policy string
+	since          time.Time
 }
 
-func newLimiter(key Key) *limiter {
-	l := &limiter{key: hex.EncodeToString(key[:16]), head: make(chan struct{}, 1), news: make(chan struct{}, 1)}
-	l.head <- struct{}{}
-	return l
-}
-
-// interval returns the time between slots; zero if there is no rate.
-func interval(rate float64) time.Duration {
-	if rate <= 0 {
-		return 0
+// configure adopts the settings of the newest call, so that new policies also
+// reach the calls that are waiting.
+func (l *limiter) configure(t *Ticket, now time.Time) {
+	changed := l.stated.rate != t.config.Rate
+	l.stated.configure(t.config.Rate, t.config.Burst, now)
+	if t.config.FollowsTokens && l.buckets == nil {
+		l.buckets = &buckets{began: now}
 	}
-	return time.Duration(float64(time.Second) / rate)
-}
-
-// join enters the queue, unless the slot is sure to come after limit. A learned
-// rate does not count, since it may rise.
-func (l *limiter) join(rate float64, limit time.Time) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	room := limit.Sub(latest(l.next, time.Now())).Seconds()
-	if l.next.After(limit) || (rate > 0 && l.queued > 0 && float64(l.queued)/rate > room) {
-		return false
+	if t.config.Store != nil && l.bookings == nil {
+		l.bookings = new(bookings)
 	}
-	l.queued++
-	return true
-}
-
-func (l *limiter) leave(atHead bool) {
-	l.mu.Lock()
-	l.queued--
-	l.mu.Unlock()
-	if atHead {
-		l.head <- struct{}{}
+	if changed {
+		l.bookings.forget()
+		l.queue.wakeHead()
 	}
 }
 
-// take gives the head its slot, if that is near and not after limit. With a Store,
-// the slot must have been booked; else take says how many to book, so that one
-// round trip serves all whose slots are near.
-func (l *limiter) take(rate float64, store storeState, limit time.Time) (slot time.Time, toBook int, taken bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	slot = latest(l.next, now)
-	if slot.Sub(now) > lead || slot.After(latest(limit, now)) {
-		return slot, 0, false
+// advance ends a pause that has run out, or whose test has not been refused in time.
+func (l *limiter) advance(now time.Time) {
+	switch p := &l.pause; {
+	case !p.open():
+	case p.testing() && !now.Before(p.testEnds) && p.testEnds.Before(p.until):
+		l.lift(now)
+	case !now.Before(p.until):
+		l.resume(p.until, p.cause != outage && p.cause != heard)
 	}
-	// Cut off from its Store, a process cannot know its share of the rate.
-	gap, learned := interval(rate), interval(l.estimator.at(slot))
-	l.guessed = (rate == 0 || store == storeDown) && learned > gap
-	if l.guessed {
-		gap = learned
-	}
-	if store == storeUp && (l.bookings == 0 || now.Sub(l.next) > 2*lead) {
-		return slot, min(l.queued, 1+int(2*lead/max(gap, 1))), false
-	}
-	l.bookings, l.next = max(l.bookings-1, 0), slot.Add(gap)
-	l.estimator.sent(slot)
-	return slot, 0, true
 }
 
-// booked notes that the Store has n slots for us, the first after wait.
-func (l *limiter) booked(n int, wait time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.bookings, l.next = n, latest(l.next, time.Now().Add(wait))
+// resume closes the pause, and lets the calls go at a rate and not in a wave.
+func (l *limiter) resume(at time.Time, limited bool) {
+	if l.pause.cause != unrelated {
+		l.learned.restart(l.pause.since, at, limited)
+	}
+	l.stated.drain(at)
+	l.pause.close()
 }
 
-// withdrawn reports whether a pause has overtaken slot.
-func (l *limiter) withdrawn(slot time.Time) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.resume.After(slot) {
-		return false
+// lift ends a pause that a test has shown to be wrong. Only one that was confirmed
+// before leaves a rate behind.
+func (l *limiter) lift(now time.Time) {
+	l.bookings.bypass(l.pause.until)
+	if p := &l.pause; p.confirmed {
+		// A limit was real if tests were refused for a while, or if only its length was our guess.
+		l.resume(now, p.cause == guessedLimit || (p.cause == namedLimit && now.Sub(p.since) > 2*firstTestGap))
 	}
-	l.estimator.unsent()
-	return true
+	l.pause.close()
+	l.review(now)
 }
 
-// answered notes the response to a request sent at sent. It reports whether
-// refusals have become too many to be chance, and whether the response before
-// this one was no success either.
-func (l *limiter) answered(o Answer, sent time.Time) (crowded, again bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	again, l.served = !l.served, !o.Transient
-	if o.RateLimited {
-		return l.estimator.refused(o.Wait == 0), again
-	}
-	took := time.Since(sent)
-	l.latency = cmp.Or(l.latency, took)
-	l.latency += (took - l.latency) / 8
-	l.estimator.accepted(o.Remaining)
-	return false, again
+// learns reports whether the learned rate applies to t. Cut off from its Store, a
+// process cannot know its share of a stated rate, so it learns that.
+func (l *limiter) learns(t *Ticket) bool {
+	return l.stated.rate == 0 || (t.health != nil && t.health.down())
 }
 
-func (l *limiter) usualLatency() time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.latency
+// slot returns when the rates let t go, if it is next and there is no pause.
+func (l *limiter) slot(t *Ticket, now time.Time) time.Time {
+	slot := l.stated.slot(t.load.cost)
+	if l.learned.rate > 0 && l.learns(t) {
+		slot = latest(slot, l.learned.next)
+	}
+	return latest(slot, l.buckets.slot(t, now))
 }
 
-// pause holds all slots for d, as the answer to a request sent at sent asks. It
-// reports whether that is news.
-func (l *limiter) pause(d time.Duration, sent time.Time) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	until := now.Add(d)
-	if !until.After(l.resume) {
-		return false
+// take records that t is sent now, and has wanted to go since joined.
+func (l *limiter) take(t *Ticket, joined, now time.Time) {
+	if t.load.cost > 0 {
+		l.meanCost = average(l.meanCost, t.load.cost)
 	}
-	// A request that left before the last pause says nothing of the rate since.
-	if !sent.Before(l.resume) || !l.estimator.stopped.IsZero() {
-		l.estimator.stop(now, until)
-	}
-	if l.guessed || until.After(l.next) { // the server's word beats our guess
-		l.next = until
-	}
-	l.resume, l.bookings = until, 0
-	select {
-	case l.news <- struct{}{}:
-	default:
-	}
-	return true
+	l.stated.take(t.load.cost, joined, now)
+	l.learned.take(l.weight(t.load), joined, now)
+	l.buckets.take(t, now)
+	t.sent, t.test = now, false
 }
 
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
+// weight returns a load in requests of the usual cost, as the estimator counts.
+func (l *limiter) weight(of load) float64 {
+	if l.meanCost == 0 {
+		return of.requests
 	}
-	return b
+	return of.cost / l.meanCost
+}
+
+// holdsBack reports whether forgetting the limiter would let a call go sooner.
+func (l *limiter) holdsBack(now time.Time) bool {
+	l.advance(now)
+	return l.restricted(now) || l.stated.free.After(now) || l.buckets.holdsBack(now)
 }

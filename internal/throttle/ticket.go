@@ -2,131 +2,142 @@ package throttle
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 )
 
 // Caller is what the throttle needs of a call.
 type Caller interface {
 	Context() context.Context
+	// Patience returns how long the call may wait for a slot, if requests take about
+	// latency, and the longest pause that it waits out.
+	Patience(latency time.Duration) (queue, pause time.Duration)
 	// Wait blocks until ready, for at most d. ok is false if the caller gave up.
 	Wait(ready <-chan struct{}, d time.Duration) (came, ok bool)
+	// Throttled announces a wait of about d.
+	Throttled(d time.Duration)
+	// Label returns the call's origin and the name of its policy.
+	Label() (origin, policy string)
 	// StoreReporter returns a function that may be called after the call has ended.
 	StoreReporter() func(error)
 }
 
-// Answer is what the throttle needs to know of a response.
-type Answer struct {
-	Transient   bool
-	TooMany     bool          // The status is 429, whether or not the call is retried.
-	RateLimited bool          // The call is retried after a rate limit.
-	Wait        time.Duration // The server asked for this wait.
-	Backoff     time.Duration // A pause lasts this long if the server names no wait.
-	Remaining   float64       // The quota has this much left, or +Inf if the server does not say.
-	Reset       time.Duration // A spent quota is reset after this long.
+// Config has the settings of a quota.
+type Config struct {
+	Rate          float64 // It is in units of cost a second. Zero means that it is learned.
+	Burst         float64
+	Store         *Guard // It may be nil.
+	VariesInCost  bool   // Requests do not all cost 1.
+	FollowsTokens bool   // Requests come with an estimate of their tokens.
 }
 
-// A Ticket is one attempt's use of a quota.
+// A Ticket is one call's use of a quota. Only the call's goroutine may use it.
 type Ticket struct {
-	limiter *limiter
-	rate    float64
-	store   *Guard
-	sent    time.Time
+	table  *Table
+	key    Key
+	config Config
+	health *storeHealth // It is nil without a Store.
+	load   load
+
+	// These are about the attempts so far.
+	sent     time.Time // The last was sent then.
+	test     bool      // The last tests a pause.
+	refusals int
+	position position
 }
 
-// Ticket returns the ticket for one attempt. A rate of zero is learned, and store may be nil.
-func (table *Table) Ticket(key Key, rate float64, store *Guard) Ticket {
-	return Ticket{limiter: table.of(key), rate: rate, store: store}
+// Ticket returns the ticket for a call with this cost and this many tokens.
+func (table *Table) Ticket(key Key, config Config, cost, tokens float64) Ticket {
+	t := Ticket{table: table, key: key, config: config, load: load{1, cost, tokens}}
+	if config.Store != nil {
+		t.health = table.healthOf(config.Store)
+	}
+	return t
 }
 
-// Latency returns how long the quota's requests usually take.
-func (t *Ticket) Latency() time.Duration { return t.limiter.usualLatency() }
-
-// Answered learns from the response to the attempt, and pauses the quota if the
-// response calls for that.
-func (t *Ticket) Answered(x Caller, a Answer) {
-	crowded, again := t.limiter.answered(a, t.sent)
-	pause := a.Reset
-	// A single 503 may come from one bad replica, so it takes two failures in a
-	// row to pause every call.
-	if a.RateLimited || a.TooMany || (a.Transient && again) {
-		pause = a.Wait
-	}
-	if crowded && pause == 0 {
-		pause = a.Backoff
-	}
-	if pause = min(pause, maxPause); pause > 0 && t.limiter.pause(pause, t.sent) {
-		t.store.pause(x, t.limiter.key, pause)
+// MoveTo makes the next attempts draw on the quota with this key.
+func (t *Ticket) MoveTo(key Key) {
+	if key != t.key {
+		t.key, t.refusals, t.test = key, 0, false
 	}
 }
 
-// Acquire reports whether the call got a slot within patience.
-func (t *Ticket) Acquire(x Caller, patience time.Duration) bool {
-	limit := time.Now().Add(patience)
+// TryAcquire takes a slot if one is free now. With a Store, it waits for its answer.
+func (t *Ticket) TryAcquire(x Caller) bool { return t.acquire(x, false) }
+
+// Acquire reports whether the call got a slot in time.
+func (t *Ticket) Acquire(x Caller) bool { return t.acquire(x, true) }
+
+func (t *Ticket) acquire(x Caller, patient bool) bool {
+	l, now := t.table.lock(t.key), time.Now()
+	l.configure(t, now)
+	l.advance(now)
+	if l.pause.open() || (t.load.cost > 0 && (l.queue.len() > 0 || l.slot(t, now).After(now))) {
+		if !patient {
+			l.mu.Unlock()
+			return false
+		}
+	} else if t.load.cost == 0 || !t.usesStore(x) {
+		l.take(t, now, now)
+		l.mu.Unlock()
+		return true
+	}
+
+	queue, pause := x.Patience(l.latency)
+	if !patient {
+		queue, pause = min(queue, storeTimeout), 0
+	}
+	w := &waiter{ticket: t, joined: now, deadline: now.Add(queue), longestPause: pause, wake: make(chan struct{}, 1)}
+	l.label(x, now)
+	l.join(w, now)
+	if t.health != nil && l.bookings.hurry(x.Context(), now) {
+		l.queue.wakeHead()
+	}
+	l.mu.Unlock()
+	return l.await(x, w, patient)
+}
+
+// await runs w's steps. A limiter with calls in its queue stays in the table.
+func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
+	defer func() { // This runs even if an observer panics.
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.leave(w)
+	}()
 	for {
-		slot, ok := t.queue(x, limit)
-		if ok {
-			_, ok = x.Wait(nil, time.Until(slot))
+		l.mu.Lock()
+		now := time.Now()
+		s := step{done: true}
+		if patient || !l.pause.open() {
+			s = l.next(x, w, now)
 		}
-		if !ok || !t.limiter.withdrawn(slot) {
-			t.sent = slot
-			return ok
+		l.mu.Unlock()
+		if s.done {
+			return s.granted
+		}
+		if s.announce > 0 {
+			x.Throttled(s.announce)
+		}
+		if _, ok := x.Wait(w.wake, time.Until(s.wakeAt)); !ok {
+			return false
 		}
 	}
 }
 
-func (t *Ticket) queue(x Caller, limit time.Time) (slot time.Time, ok bool) {
-	l := t.limiter
-	if !l.join(t.rate, limit) {
-		return slot, false
+// Answered learns from the response to the last attempt, and pauses the quota if
+// it calls for that. It reports whether the response is a rate limit whose retry
+// the throttle will hold back, so that no budget need.
+func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
+	l, now := t.table.lock(t.key), time.Now()
+	pause := l.answered(x, t, a, now)
+	if a.Result == Limited {
+		l.proven = l.proven || t.table.trustsNewKey(now)
+		spaced = l.proven
 	}
-	atHead := false
-	defer func() { l.leave(atHead) }()
-	select {
-	case <-l.head:
-		atHead, ok = true, true
-	default:
-		if atHead, ok = x.Wait(l.head, time.Until(limit)); !atHead {
-			return slot, false
-		}
+	// A process with a burst goes that long before the schedule is free.
+	tolerance := l.stated.tolerance(1)
+	l.mu.Unlock()
+	if pause > 0 && t.health != nil {
+		t.sharePause(x, pause+tolerance)
 	}
-	for ok {
-		slot, toBook, taken := l.take(t.rate, t.store.state(x, l.key), limit)
-		switch {
-		case taken:
-			return slot, true
-		case toBook > 0:
-			t.book(x, toBook)
-			_, ok = x.Wait(nil, 0)
-		case slot.After(limit):
-			return slot, false
-		default:
-			_, ok = x.Wait(l.news, time.Until(slot)-lead)
-		}
-	}
-	return slot, false
+	return spaced
 }
-
-// bookingRange is how far ahead slots are booked. A pause that another process
-// hears of meanwhile does not hold them.
-const bookingRange = 250 * time.Millisecond
-
-// book asks the Store for n slots.
-func (t *Ticket) book(x Caller, n int) {
-	rate := t.rate
-	wait, ok := t.store.book(x, t.limiter.key, time.Duration(n)*interval(rate), bookingRange)
-	if !ok {
-		n = 1 // this call goes without
-	}
-	if rate == 0 && wait > 2*lead { // without a Rate, only a pause makes the Store say wait
-		t.limiter.pause(wait, time.Now())
-	}
-	if wait > bookingRange {
-		// Come back at a random time, or the nearest process would always win.
-		n, wait = 0, wait-rand.N(bookingRange/2)
-	}
-	t.limiter.booked(n, wait)
-}
-
-// maxPause keeps one wild header from shutting a quota for good.
-const maxPause = time.Hour

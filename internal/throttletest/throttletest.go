@@ -23,7 +23,7 @@ import (
 func Run(t *testing.T, connect func() httpretry.Store) {
 	t.Helper()
 	t.Run("a stated rate is shared", func(t *testing.T) {
-		f := newFleet(t, connect, 100)
+		f := newFleet(t, connect, httpretry.Throttle{Rate: 100})
 		start := time.Now()
 		f.burst(60)
 		for i, at := range f.arrivals() {
@@ -31,36 +31,59 @@ func Run(t *testing.T, connect func() httpretry.Store) {
 		}
 		assert.Len(t, f.arrivals(), 60)
 	})
-	for name, rate := range map[string]float64{"stated": 1000, "learned": 0} {
+	t.Run("a burst and costs are shared", func(t *testing.T) {
+		f := newFleet(t, connect, httpretry.Throttle{Rate: 500, Burst: 100, Cost: func(*http.Request) float64 { return 10 }})
+		start := time.Now()
+		f.burst(40)
+		for i, at := range f.arrivals() {
+			assert.GreaterOrEqual(t, at.Sub(start), time.Duration(i-10)*20*time.Millisecond)
+		}
+	})
+	t.Run("a burst does not wait", func(t *testing.T) {
+		f := newFleet(t, connect, httpretry.Throttle{Rate: 0.001, Burst: 6})
+		f.burst(6)
+		require.ErrorIs(t, f.call(t.Context(), 0, f.tenant), httpretry.ErrThrottled)
+	})
+	for name, throttle := range map[string]httpretry.Throttle{"stated": {Rate: 1000, Burst: 400}, "learned": {}} {
 		t.Run("a pause holds everyone at a "+name+" rate", func(t *testing.T) {
-			f := newFleet(t, connect, rate)
+			f := newFleet(t, connect, throttle)
 			start := time.Now()
-			require.NoError(t, f.call(t.Context(), 0, f.tenant, "0.5"))
+			f.refuse(2, "0.5")
 			f.burst(6)
-			assert.GreaterOrEqual(t, f.arrivals()[1].Sub(start), 499*time.Millisecond)
+			assert.GreaterOrEqual(t, f.arrivals()[2].Sub(start), 499*time.Millisecond)
+		})
+		t.Run("a pause that rests on one call lifts at a "+name+" rate", func(t *testing.T) {
+			f := newFleet(t, connect, throttle)
+			f.refuse(1, "600")
+			f.burst(30)
 		})
 	}
 	t.Run("a long pause refuses calls unsent, of that tenant only", func(t *testing.T) {
-		f := newFleet(t, connect, 0)
-		require.NoError(t, f.call(t.Context(), 0, f.tenant, "600"))
+		f := newFleet(t, connect, httpretry.Throttle{})
+		f.refuse(2, "600")
 		for process := range f.processes {
-			require.ErrorIs(t, f.call(t.Context(), process, f.tenant, ""), httpretry.ErrThrottled)
-			require.NoError(t, f.call(t.Context(), process, rand.Text(), ""))
+			if process > 0 { // Each process tests the pause once.
+				f.retryAfter = "600"
+				require.NoError(t, f.call(t.Context(), process, f.tenant))
+				f.retryAfter = ""
+			}
+			require.ErrorIs(t, f.call(t.Context(), process, f.tenant), httpretry.ErrThrottled)
+			require.NoError(t, f.call(t.Context(), process, rand.Text()))
 		}
-		assert.Len(t, f.arrivals(), 1+len(f.processes))
+		assert.Len(t, f.arrivals(), 1+2*len(f.processes))
 	})
-	t.Run("calls that give up leave their turns to others", func(t *testing.T) {
-		f := newFleet(t, connect, 5)
+	t.Run("calls that give up leave their slots to others", func(t *testing.T) {
+		f := newFleet(t, connect, httpretry.Throttle{Rate: 5})
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(100*time.Millisecond, cancel)
 		var calls sync.WaitGroup
 		for i := range 300 { // a minute's worth
-			calls.Go(func() { _ = f.call(ctx, i%len(f.processes), f.tenant, "") })
+			calls.Go(func() { _ = f.call(ctx, i%len(f.processes), f.tenant) })
 		}
 		calls.Wait()
 		ctx, cancel = context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
-		require.NoError(t, f.call(ctx, 0, f.tenant, ""))
+		require.NoError(t, f.call(ctx, 0, f.tenant))
 	})
 }
 
@@ -70,38 +93,38 @@ type fleet struct {
 	tenant    string
 	processes []*httpretry.Transport
 
-	mu    sync.Mutex
-	times []time.Time
+	mu         sync.Mutex
+	times      []time.Time
+	retryAfter string // The server refuses with it, unless it is empty.
 }
 
-func newFleet(t *testing.T, connect func() httpretry.Store, rate float64) *fleet {
+func newFleet(t *testing.T, connect func() httpretry.Store, throttle httpretry.Throttle) *fleet {
 	t.Helper()
 	f := &fleet{t: t, tenant: rand.Text()}
 	for len(f.processes) == 0 || connect != nil && len(f.processes) < 3 {
-		throttle := &httpretry.Throttle{Rate: rate}
 		if connect != nil {
 			throttle.Store = connect()
 		}
-		transport, err := httpretry.New(httpretry.Config{Base: f, Policy: httpretry.Policy{MaxAttempts: 1, Throttle: throttle}})
+		transport, err := httpretry.New(httpretry.Config{Base: f, Policy: httpretry.Policy{MaxAttempts: 1, Throttle: &throttle}})
 		require.NoError(t, err)
 		f.processes = append(f.processes, transport)
 	}
 	return f
 }
 
-// RoundTrip refuses a request that asks to be.
-func (f *fleet) RoundTrip(req *http.Request) (*http.Response, error) {
+// RoundTrip is the server.
+func (f *fleet) RoundTrip(*http.Request) (*http.Response, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.times = append(f.times, time.Now())
-	if wait := req.URL.RawQuery; wait != "" {
+	if wait := f.retryAfter; wait != "" {
 		return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {wait}}, Body: http.NoBody}, nil
 	}
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }
 
-func (f *fleet) call(ctx context.Context, process int, tenant, retryAfter string) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.test/?"+retryAfter, nil)
+func (f *fleet) call(ctx context.Context, process int, tenant string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.test/", nil)
 	if err != nil {
 		return err
 	}
@@ -113,10 +136,19 @@ func (f *fleet) call(ctx context.Context, process int, tenant, retryAfter string
 	return resp.Body.Close()
 }
 
+// refuse has the first process make n calls, which the server refuses.
+func (f *fleet) refuse(n int, retryAfter string) {
+	f.retryAfter = retryAfter
+	for range n {
+		require.NoError(f.t, f.call(f.t.Context(), 0, f.tenant))
+	}
+	f.retryAfter = ""
+}
+
 func (f *fleet) burst(n int) {
 	var calls sync.WaitGroup
 	for i := range n {
-		calls.Go(func() { assert.NoError(f.t, f.call(f.t.Context(), i%len(f.processes), f.tenant, "")) })
+		calls.Go(func() { assert.NoError(f.t, f.call(f.t.Context(), i%len(f.processes), f.tenant)) })
 	}
 	calls.Wait()
 }

@@ -1,0 +1,179 @@
+package throttle
+
+import (
+	"math"
+	"time"
+
+	"github.com/httpretry/httpretry/internal/ratelimit"
+)
+
+const (
+	// usualWindow is how long an empty bucket takes to fill, unless the headers rule that out.
+	usualWindow = time.Minute
+	// resetRounding is how far off a reset may be, since many are in whole seconds.
+	resetRounding = time.Second
+
+	// Calls leave this much refill unused, for errors in estimates of tokens and for
+	// the jitter of the network, but never more than maxMargin of a bucket. That
+	// costs no throughput, because a bucket that is not full goes on filling.
+	tokenMargin   = 3 * time.Second
+	requestMargin = 100 * time.Millisecond
+	maxMargin     = 0.05
+
+	// The lower half of a bucket is spent at most drainSpeed times as fast as it
+	// fills, so that a refusal is back before many more requests have left.
+	drainSpeed = 12
+
+	// The server's count for each token that we estimate starts at 1, with the weight
+	// of priorWeight buckets, and follows about the last memory buckets. Cached
+	// prompts bring it far down. Other processes on the same quota raise it.
+	priorWeight = 0.1
+	memory      = 2
+	leastScale  = 0.01
+	mostScale   = 4
+	// mostOutput is the most of a bucket that one response is expected to use.
+	mostOutput = 0.125
+
+	// A bucket this low explains a refusal, whatever the request was thought to need.
+	nearlyEmpty = 0.1
+)
+
+// A bucket is our model of one of the server's token buckets. Sending lowers its
+// level and time raises it. Each response bounds what the level can be by now.
+type bucket struct {
+	unit        ratelimit.Unit
+	limit, rate float64 // limit is zero if the server has no such bucket.
+	level       float64
+	at          time.Time // level was right then.
+	spacedAt    time.Time // No request goes sooner.
+	knownSince  time.Time
+
+	// counted is what the server has lately counted, for requests that we put at estimated.
+	counted, estimated float64
+	last               reading
+}
+
+// A reading is what the server said remained after a request.
+type reading struct {
+	at        time.Time
+	remaining float64
+	sent      float64 // We had sent this many units by then.
+}
+
+func newBucket(r ratelimit.Bucket, sent load, began, now time.Time) bucket {
+	k := bucket{unit: r.Unit, limit: r.Limit, rate: r.Limit / usualWindow.Seconds(), at: now}
+	k.level, k.last = r.Limit-k.units(sent), reading{at: began, remaining: r.Limit}
+	if k.unit == ratelimit.InputTokens { // What our requests cannot have used was gone before.
+		k.last.remaining = min(r.Limit, r.Remaining+2*sent.tokens)
+	}
+	return k
+}
+
+// units returns our estimate of a load. For output that is only a count of requests.
+func (k *bucket) units(of load) float64 {
+	if k.unit == ratelimit.InputTokens {
+		return of.tokens
+	}
+	return of.requests
+}
+
+// scale returns what the server counts for each of our units.
+func (k *bucket) scale() float64 {
+	switch k.unit {
+	case ratelimit.InputTokens:
+		prior := priorWeight * k.limit
+		return min(max((k.counted+prior)/(k.estimated+prior), leastScale), mostScale)
+	case ratelimit.OutputTokens:
+		return min(max(k.counted/max(k.estimated, 1), 1), mostOutput*k.limit)
+	}
+	return 1
+}
+
+func (k *bucket) levelAt(now time.Time) float64 {
+	return min(k.level+k.rate*now.Sub(k.at).Seconds(), k.limit)
+}
+
+// need returns the level at which t may go.
+func (k *bucket) need(t *Ticket, caution float64) float64 {
+	units, margin := k.units(t.load), tokenMargin
+	need := units * k.scale()
+	switch {
+	case k.unit == ratelimit.Requests:
+		margin = requestMargin
+	case t.refusals > 0: // The estimate was too low, and the call has few attempts.
+		need = max(need, units) * math.Exp2(float64(t.refusals)) * 0.75
+	case units == 0, min(need, units) > k.limit:
+		// Waiting cannot help: the estimate is wrong, or the server will say that the request is too large.
+		return math.Inf(-1)
+	}
+	return min(need+min(k.rate*margin.Seconds(), maxMargin*k.limit)+caution*k.limit, k.limit)
+}
+
+func (k *bucket) take(of load, now time.Time) {
+	charge := min(k.units(of)*k.scale(), k.limit)
+	k.level, k.at = k.levelAt(now)-charge, now
+	if k.unit != ratelimit.Requests && k.level < k.limit/2 {
+		k.spacedAt = now.Add(seconds(charge / k.rate / drainSpeed))
+	}
+}
+
+// observe takes in what the response to t reports. sent is all that has been sent
+// by now, and charged says that the server counted t.
+func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool, now time.Time) {
+	latency := now.Sub(t.sent)
+	k.level, k.at = k.levelAt(now), now
+	k.learnRate(r, latency)
+	k.learnScale(r, t, charged)
+
+	// The server read the count when the request arrived or when it answered. If it
+	// was the first, the bucket has since been refilled, and used by other requests.
+	refilled := min(r.Remaining+k.rate*latency.Seconds(), max(k.limit, r.Remaining))
+	surelyLater := k.units(sent.minus(t.position.own)) * k.scale()
+	perhapsLater := k.units(sent.minus(t.position.group).minus(t.load)) * k.scale()
+	lowest, highest := min(r.Remaining, refilled-perhapsLater), max(r.Remaining, refilled-surelyLater)
+	if k.unit == ratelimit.Requests && charged {
+		highest += r.Rounding // The count is rounded down.
+	}
+	k.level = min(max(k.level, lowest), highest)
+}
+
+// learnRate finds the rate from how long the bucket needs to fill.
+func (k *bucket) learnRate(r ratelimit.Bucket, latency time.Duration) {
+	missing, reset := r.Limit-r.Remaining, r.Reset.Seconds()
+	if missing <= r.Rounding && r.Dated || missing == 0 || reset == 0 {
+		return
+	}
+	shortest, longest := reset-min(resetRounding.Seconds(), reset/10), reset+min(resetRounding.Seconds(), reset/10)
+	if r.Dated {
+		shortest, longest = max(reset-resetRounding.Seconds(), reset/10), reset+(resetRounding+latency).Seconds()
+	}
+	slowest, fastest := max(missing-r.Rounding, 0)/longest, (missing+r.Rounding)/shortest
+	if k.rate = r.Limit / usualWindow.Seconds(); k.rate < slowest || k.rate > fastest {
+		k.rate = missing / reset
+	}
+}
+
+// learnScale compares what the server has counted since the last reading with what
+// we estimated. Errors from the order of requests cancel out in the sums.
+func (k *bucket) learnScale(r ratelimit.Bucket, t *Ticket, charged bool) {
+	if !charged {
+		k.estimated -= k.units(t.load)
+	}
+	if sent := k.units(t.position.own); sent > k.last.sent {
+		before := k.last.remaining + k.rate*t.sent.Sub(k.last.at).Seconds()
+		k.counted += min(before, k.limit) - r.Remaining
+		k.estimated += sent - k.last.sent
+		k.last = reading{t.sent, r.Remaining, sent}
+	}
+	if k.counted > memory*k.limit || k.estimated > memory*k.limit {
+		k.counted, k.estimated = k.counted/2, k.estimated/2
+	}
+}
+
+// explains reports whether the bucket was too low for a request that was refused.
+func (k *bucket) explains(r ratelimit.Bucket, of load) bool {
+	if k.unit == ratelimit.Requests {
+		return r.Remaining < 1
+	}
+	return r.Remaining < max(2*k.units(of)*max(k.scale(), 1), nearlyEmpty*k.limit)
+}

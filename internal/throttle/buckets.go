@@ -1,0 +1,177 @@
+package throttle
+
+import (
+	"math"
+	"time"
+
+	"github.com/httpretry/httpretry/internal/ratelimit"
+)
+
+const (
+	// Nothing is known of a quota before its first response, and a batch that left
+	// at once would mostly be refused. So firstRequests may go, and twice as many
+	// with each second that brings no response.
+	firstRequests = 8
+
+	// Requests that leave within reorderTime may reach the server in any order.
+	reorderTime = 50 * time.Millisecond
+
+	// A refusal that the buckets did not foresee makes calls leave a part of them
+	// unused: leastCaution at first, and twice as much after each further one. Each
+	// success leaves cautionDecay of that.
+	leastCaution = 1.0 / 16
+	cautionDecay = 0.9
+
+	// A call that would fail is sent anyway, since its tokens are only an estimate,
+	// unless that has been tried, or a request refused, within bucketTestGap.
+	bucketTestGap = 10 * time.Second
+)
+
+// buckets follows the quotas on requests and tokens that an LLM API reports. A nil
+// *buckets belongs to a limiter that does not follow them, and holds nothing back.
+type buckets struct {
+	all   [len(ratelimit.Buckets{})]bucket
+	began time.Time // The first request was made then.
+	known bool      // There has been a response.
+
+	sent       load      // It sums all that was sent.
+	group      load      // It is what sent was when the latest group of requests began.
+	groupBegan time.Time // A group leaves within reorderTime.
+
+	caution   float64
+	refusedAt time.Time
+	testedAt  time.Time
+}
+
+// A position says where a request stands among all that were sent.
+type position struct {
+	group load // It sums those that surely reached the server earlier.
+	own   load // It sums those that were sent up to and including this one.
+}
+
+// slot returns when t may go, if it is next.
+func (b *buckets) slot(t *Ticket, now time.Time) time.Time {
+	if b == nil {
+		return time.Time{}
+	}
+	slot := now.Add(b.timeFor(t, load{}, now))
+	for i := range b.all {
+		if k := &b.all[i]; k.limit > 0 {
+			slot = latest(slot, k.spacedAt)
+		}
+	}
+	return slot
+}
+
+// timeFor returns how long until the buckets hold enough for t and the load ahead of it.
+func (b *buckets) timeFor(t *Ticket, ahead load, now time.Time) (wait time.Duration) {
+	if b == nil {
+		return 0
+	}
+	if !b.known && t.load.tokens > 0 && ahead.requests == 0 {
+		return max(b.began.Add(seconds(math.Log2((b.sent.requests+1)/firstRequests))).Sub(now), 0)
+	}
+	for i := range b.all {
+		if k := &b.all[i]; k.limit > 0 {
+			short := k.units(ahead)*k.scale() + k.need(t, b.caution) - k.levelAt(now)
+			wait = max(wait, seconds(short/k.rate))
+		}
+	}
+	return wait
+}
+
+// mayTest reports whether t, which cannot wait for the buckets, may go regardless.
+func (b *buckets) mayTest(t *Ticket, now time.Time) bool {
+	if b == nil || !b.known {
+		return true
+	}
+	if t.refusals > 0 || now.Sub(latest(b.refusedAt, b.testedAt)) < bucketTestGap {
+		return false
+	}
+	b.testedAt = now
+	return true
+}
+
+func (b *buckets) take(t *Ticket, now time.Time) {
+	if b == nil {
+		return
+	}
+	if now.Sub(b.groupBegan) > reorderTime {
+		b.group, b.groupBegan = b.sent, now
+	}
+	b.sent = b.sent.plus(t.load)
+	t.position = position{b.group, b.sent}
+	for i := range b.all {
+		if k := &b.all[i]; k.limit > 0 {
+			k.take(t.load, now)
+		}
+	}
+}
+
+// answered takes in the response to t. It reports whether that brought the first
+// news of a bucket, and whether it is a refusal that a low bucket explains.
+func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained bool) {
+	if b == nil {
+		return false, false
+	}
+	news, b.known = !b.known, true
+	if a.Result == Served {
+		b.caution *= cautionDecay
+		b.testedAt = time.Time{}
+	}
+	if a.Buckets == nil {
+		return news, false
+	}
+	foreseeable := false
+	for i, report := range a.Buckets {
+		if report.Limit == 0 {
+			continue
+		}
+		k := &b.all[i]
+		if k.limit != report.Limit {
+			*k, news = newBucket(report, b.sent, b.began, now), true
+			k.knownSince = now
+		}
+		k.observe(report, t, b.sent, a.Result == Served || a.Result == Failed, now)
+		if a.Result == Limited && k.explains(report, t.load) {
+			explained, foreseeable = true, foreseeable || t.sent.After(k.knownSince)
+		}
+	}
+	if foreseeable && t.sent.After(b.refusedAt) {
+		b.caution = min(max(2*b.caution, leastCaution), 1)
+	}
+	if a.Result == Limited {
+		b.refusedAt = now
+	}
+	return news, explained
+}
+
+func (b *buckets) holdsBack(now time.Time) bool {
+	if b == nil {
+		return false
+	}
+	for i := range b.all {
+		if k := &b.all[i]; k.levelAt(now) < k.limit {
+			return true
+		}
+	}
+	return false
+}
+
+// requestRate returns how many requests like those waiting the buckets allow a
+// second, or zero if that is unknown.
+func (b *buckets) requestRate(waiting load) float64 {
+	if b == nil {
+		return 0
+	}
+	longest := 0.0
+	for i := range b.all {
+		if k := &b.all[i]; k.limit > 0 {
+			longest = max(longest, k.units(waiting)*k.scale()/k.rate)
+		}
+	}
+	if longest == 0 {
+		return 0
+	}
+	return waiting.requests / longest
+}

@@ -1,0 +1,101 @@
+package throttle
+
+import "time"
+
+const (
+	// maxPause keeps one wild header from shutting a quota for good.
+	maxPause = time.Hour
+
+	// Each test that is refused puts the next off for testGrowth times as long, so
+	// a real limit costs a handful of requests and then one in longestTestGap.
+	firstTestGap   = time.Second
+	testGrowth     = 4
+	longestTestGap = 10 * time.Minute
+
+	// Servers refuse quickly and may serve slowly. So a test has passed once it has
+	// gone unanswered for testLatencies times as long as the answer that began the
+	// pause took, and for at least shortestTest.
+	testLatencies = 3
+	shortestTest  = time.Second
+
+	// A call that can wait does not test a pause this short if a limit is likely.
+	// One from the Store would be tested by every process of a fleet.
+	shortPause = 10 * time.Second
+)
+
+// A cause is why a quota is paused.
+type cause int
+
+const (
+	namedLimit   cause = iota // A refusal named a wait.
+	guessedLimit              // Refusals named none.
+	spentQuota                // A success said that nothing remains.
+	unrelated                 // A refusal named a wait, but says nothing of the learned rate.
+	outage                    // Failures in a row named a wait.
+	heard                     // The Store told of another process's pause.
+)
+
+// A pause holds every call of a quota. What it rests on may concern one call or
+// one route, so another call is let through to test it. The pause lifts if that
+// call is served.
+type pause struct {
+	since, until time.Time // since is zero unless a pause is open.
+	cause        cause
+	confirmed    bool          // A second call was refused during this pause.
+	testTime     time.Duration // A test has passed after this long.
+	contested    bool          // Another call was refused while the test was under way.
+	testEnds     time.Time     // It is zero unless a test is under way.
+
+	// These outlast a pause, so that a limit which is real is seldom tested.
+	testGap  time.Duration
+	nextTest time.Time
+}
+
+func (p *pause) open() bool    { return !p.since.IsZero() }
+func (p *pause) testing() bool { return !p.testEnds.IsZero() }
+
+// hold opens or extends the pause, and reports whether that is news. The answer
+// that asks for it took latency.
+func (p *pause) hold(d time.Duration, why cause, latency time.Duration, now time.Time) bool {
+	until := now.Add(min(d, maxPause))
+	if !p.open() {
+		p.since, p.cause, p.confirmed = now, why, false
+		p.testTime = max(testLatencies*latency, shortestTest)
+	} else if !until.After(p.until) {
+		return false
+	}
+	if why == namedLimit && p.cause != unrelated {
+		p.cause = why
+	}
+	p.until = until
+	return true
+}
+
+// confirm notes that another call was refused too.
+func (p *pause) confirm(now time.Time) {
+	p.testGap = min(max(testGrowth*p.testGap, firstTestGap), longestTestGap)
+	p.confirmed, p.contested, p.nextTest = true, p.testing(), now.Add(p.testGap)
+}
+
+// disprove notes that a test was served. A real limit serves one now and then, so
+// the gap shrinks and does not vanish.
+func (p *pause) disprove() { p.testGap, p.nextTest = p.testGap/(testGrowth*testGrowth), time.Time{} }
+
+func (p *pause) close() { p.since, p.testEnds, p.contested = time.Time{}, time.Time{}, false }
+
+// testAt returns when a call may test the pause. If that is never, it returns
+// the end of the pause. A call that would otherwise fail has nothing to lose.
+// expected says that calls are known to be near a real limit.
+func (p *pause) testAt(wasRefused, wouldFail, expected bool, now time.Time) time.Time {
+	switch {
+	case p.testing():
+		return p.until
+	case wouldFail && !p.confirmed && (!wasRefused || p.cause == guessedLimit):
+		return now
+	case wasRefused, !wouldFail && ((expected && p.cause != guessedLimit) || p.cause == heard) && p.until.Sub(now) <= shortPause:
+		return p.until
+	case !wouldFail && p.nextTest.After(p.since) && p.until.Sub(p.nextTest) < shortestTest:
+		return p.until // Waits are rounded up, so a test this late would prove nothing.
+	}
+	return earliest(p.nextTest, p.until)
+}

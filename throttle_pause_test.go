@@ -1,0 +1,185 @@
+package httpretry_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/httpretry/httpretry"
+)
+
+// closedFor takes a millisecond to refuse with Retry-After, until d has passed.
+func closedFor(d time.Duration, status int, header ...string) step {
+	opens := time.Now().Add(d)
+	return func(req *http.Request) (*http.Response, error) {
+		if left := time.Until(opens); left > 0 {
+			return after(time.Millisecond, answer(status, append([]string{"Retry-After", fmt.Sprint(left.Seconds())}, header...)...))(req)
+		}
+		return answer(200)(req)
+	}
+}
+
+// failuresOf makes 20 GETs a second for a minute, and counts those that fail.
+func failuresOf(transport http.RoundTripper, deadline time.Duration) (failed int, slowest time.Duration) {
+	var calls sync.WaitGroup
+	var mu sync.Mutex
+	for range 20 * 60 {
+		calls.Go(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), deadline)
+			defer cancel()
+			got := roundTrip(transport, request(ctx, "GET", testURL, nil))
+			mu.Lock()
+			defer mu.Unlock()
+			if slowest = max(slowest, got.took); got.status != 200 {
+				failed++
+			}
+		})
+		time.Sleep(time.Second / 20)
+	}
+	calls.Wait()
+	return failed, slowest
+}
+
+func TestPause(t *testing.T) {
+	const d = 10 * time.Second
+	for name, server := range map[string]func() []step{
+		"Retry-After":          func() []step { return []step{closedFor(d, 429)} },
+		"Retry-After on a 503": func() []step { return []step{closedFor(d, 503)} },
+		"a 429 that is final":  func() []step { return []step{closedFor(d, 429, "X-Should-Retry", "false")} },
+		"a quota that is spent": func() []step {
+			return []step{answer(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "10"), closedFor(d, 429)}
+		},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			base := play(server()...)
+			transport := with(t, base, throttled(0))
+			roundTrip(transport, request(t.Context(), "POST", testURL, nil))
+			inParallel(100, func(int) { get(transport, testURL) })
+			assert.GreaterOrEqual(t, base.times[4].Sub(base.times[0]), d, "more than three calls tested the pause")
+			assert.Less(t, busiest(base.times, time.Second/10), 20, "they resume in a wave")
+			assert.Less(t, time.Since(base.times[0]), 2*d)
+		})
+	}
+	virtual(t, "holds those already in the queue", func(t *testing.T) {
+		base := play(closedFor(time.Second/2, 429))
+		transport := with(t, base, throttled(10))
+		inParallel(5, func(int) { assert.Equal(t, 200, get(transport, testURL).status) })
+		assert.Equal(t, []time.Duration{100 * time.Millisecond, 401 * time.Millisecond}, base.gaps()[:2])
+	})
+	virtual(t, "refuses those in the queue as soon as it is confirmed", func(t *testing.T) {
+		base := play(closedFor(time.Hour, 429))
+		transport := with(t, base, throttled(10))
+		inParallel(50, func(int) { assert.Less(t, get(transport, testURL).took, time.Second) })
+		assert.Equal(t, 2, base.count())
+	})
+	virtual(t, "is seldom tested if it is real", func(t *testing.T) {
+		base := play(closedFor(time.Hour, 429))
+		transport := with(t, base, throttled(0))
+		for range 3000 {
+			get(transport, testURL)
+			time.Sleep(time.Second)
+		}
+		assert.LessOrEqual(t, base.count(), 12)
+	})
+	virtual(t, "does not follow from one call's own wait", func(t *testing.T) {
+		p := throttled(0)
+		p.Classify = func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{Wait: time.Hour} }
+		p.Statuses = []int{409}
+		transport := with(t, play(answer(409), answer(409), answer(200)), p)
+		get(transport, testURL)
+		get(transport, testURL)
+		assert.Equal(t, reply{status: 200, body: "body 200"}, get(transport, testURL))
+	})
+	virtual(t, "lasts an hour at most", func(t *testing.T) {
+		refusal := after(time.Millisecond, answer(429, "Retry-After", "99999999"))
+		transport := with(t, play(refusal, refusal, answer(200)), throttled(0))
+		inParallel(2, func(int) { get(transport, testURL) })
+		time.Sleep(time.Hour)
+		inParallel(3, func(int) { assert.Less(t, get(transport, testURL).took, 2*time.Second) })
+	})
+}
+
+func TestLimitedRouteDoesNotHoldOthers(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limited   step
+		calls     int
+		deadline  time.Duration
+		mayFail   int
+		mayLast   time.Duration
+		otherTake time.Duration
+	}{
+		"one call":                       {answer(429, "Retry-After", "20"), 1, 10 * time.Second, 0, time.Second / 10, 20 * time.Millisecond},
+		"one call, and patient others":   {answer(429, "Retry-After", "20"), 1, time.Hour, 0, time.Second / 10, 20 * time.Millisecond},
+		"one call, and slow others":      {answer(429, "Retry-After", "20"), 1, 10 * time.Second, 0, 9 * time.Second, 8 * time.Second},
+		"one call that is given no wait": {answer(429), 1, 10 * time.Second, 0, time.Second / 10, 20 * time.Millisecond},
+		"a header in one success":        {answer(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "3000"), 1, time.Second, 0, time.Second / 10, 20 * time.Millisecond},
+		"two calls":                      {answer(429, "Retry-After", "20"), 2, 10 * time.Second, 21, time.Second, 20 * time.Millisecond},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+				if req.URL.Path == "/limited" {
+					return after(20*time.Millisecond, tc.limited)(req)
+				}
+				return after(tc.otherTake, answer(200))(req)
+			}), throttled(0))
+			var limited sync.WaitGroup
+			defer limited.Wait()
+			for range tc.calls {
+				limited.Go(func() {
+					time.Sleep(5 * time.Second)
+					get(transport, "https://api.test/limited")
+				})
+			}
+			failed, slowest := failuresOf(transport, tc.deadline)
+			assert.LessOrEqual(t, failed, tc.mayFail)
+			assert.LessOrEqual(t, slowest, tc.mayLast)
+		})
+	}
+}
+
+func TestSpentQuotaOnAServerThatNeverRefuses(t *testing.T) {
+	for _, reset := range []string{"1", "86400"} {
+		virtual(t, reset, func(t *testing.T) {
+			base := after(200*time.Millisecond, answer(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", reset))
+			failed, slowest := failuresOf(with(t, base, throttled(0)), time.Second)
+			assert.Zero(t, failed)
+			assert.LessOrEqual(t, slowest, 400*time.Millisecond)
+		})
+	}
+}
+
+func TestClassifySaysWhomALimitConcerns(t *testing.T) {
+	for name, tc := range map[string]struct {
+		status   int
+		decision httpretry.Decision
+		sent     int32
+	}{
+		"a 200 that is a limit":        {200, httpretry.Decision{Verdict: httpretry.Retry, Wait: time.Hour, Limit: httpretry.LimitShared}, 2},
+		"a 400 that is a final limit":  {400, httpretry.Decision{Wait: time.Hour, Limit: httpretry.LimitShared}, 2},
+		"a 400 that is merely retried": {400, httpretry.Decision{Verdict: httpretry.Retry, Wait: time.Hour}, 10},
+		"a 429":                        {429, httpretry.Decision{Wait: time.Hour}, 2},
+		"a 429 for one call":           {429, httpretry.Decision{Wait: time.Hour, Limit: httpretry.LimitCall}, 10},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			var sent atomic.Int32
+			p := throttled(0)
+			p.Classify = func(httpretry.Attempt) httpretry.Decision {
+				sent.Add(1)
+				return tc.decision
+			}
+			// The host's Classify has no opinion, so the decision comes through the chain.
+			host := httpretry.Policy{Classify: func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{} }}
+			transport := build(t, httpretry.Config{Base: answer(tc.status), Policy: p, Hosts: map[string]httpretry.Policy{"api.test": host}})
+			for range 10 {
+				get(transport, testURL)
+			}
+			assert.Equal(t, tc.sent, sent.Load())
+		})
+	}
+}
