@@ -340,6 +340,28 @@ func TestThrottleInheritance(t *testing.T) {
 	require.ErrorContains(t, err, "Policy.Throttle.Rate is -2; want")
 }
 
+func TestRouteWithARateHasItsOwnQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := throttled(10)
+		p.Routes = map[string]httpretry.Policy{"/search": throttled(1), "/other": {MaxAttempts: 2}}
+		transport := with(t, answer(200), p)
+		var took []time.Duration
+		for _, path := range []string{"/search", "/", "/other", "/search"} {
+			took = append(took, get(transport, "http://api.test"+path).took)
+		}
+		assert.Equal(t, []time.Duration{0, 0, 100 * time.Millisecond, 900 * time.Millisecond}, took)
+	})
+}
+
+func TestFallbackHasItsOwnQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := throttled(0.001)
+		p.Fallbacks = []string{"https://eu.test"}
+		transport := build(t, httpretry.Config{Base: play(answer(503), answer(200)), Hosts: map[string]httpretry.Policy{"api.test": p}})
+		assert.Equal(t, 200, get(transport, testURL).status)
+	})
+}
+
 func TestKeysAreBounded(t *testing.T) {
 	transport := with(t, free, throttled(0))
 	before := liveHeap()
