@@ -24,7 +24,9 @@ func (e *engine) current() *policySet {
 }
 
 func (e *engine) configure(cfg Config) error {
-	e.observers.log.logger, e.observers.onEvent = cfg.Logger, cfg.OnEvent
+	if e.observers.onEvent = cfg.OnEvent; cfg.Logger != nil {
+		e.observers.log = (&eventLog{logger: cfg.Logger}).write
+	}
 	return e.setPolicies(cfg.Policy, cfg.Hosts)
 }
 

@@ -134,7 +134,7 @@ type notes struct {
 type observers struct {
 	metrics metrics
 	history history
-	log     eventLog
+	log     func(context.Context, Event) // It is a function so that a program without a Logger does not link slog.
 	onEvent func(context.Context, Event)
 }
 
@@ -204,7 +204,9 @@ func (o *observers) publish(ctx context.Context, p *policy, e Event) {
 	p.meters.record(&e)
 	if e.Kind != EventSuccess || e.Attempt > 1 || e.MaybeApplied {
 		o.history.add(e)
-		o.log.write(ctx, &e)
+		if o.log != nil {
+			o.log(ctx, e)
+		}
 	}
 	if o.onEvent != nil {
 		o.onEvent(ctx, e)

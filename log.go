@@ -33,12 +33,12 @@ type hostLog struct {
 	skipped map[EventKind]int // These have been left out since the last line.
 }
 
-func (l *eventLog) write(ctx context.Context, e *Event) {
+func (l *eventLog) write(ctx context.Context, e Event) {
 	level := e.level()
-	if l.logger == nil || !l.logger.Enabled(ctx, level) {
+	if !l.logger.Enabled(ctx, level) {
 		return
 	}
-	skipped, ok := l.admit(e, level)
+	skipped, ok := l.admit(&e, level)
 	if !ok {
 		return
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -74,7 +73,19 @@ func (r Representation) Continues(resp *http.Response, want Span) (Span, error) 
 	return part, nil
 }
 
-var contentRange = regexp.MustCompile(`^bytes (\d{1,18})-(\d{1,18})/(\d{1,18})$`)
+// contentRange reads "bytes first-last/length".
+func contentRange(value string) (part Span, length int64, ok bool) {
+	rest, ok := strings.CutPrefix(value, "bytes ")
+	first, rest, _ := strings.Cut(rest, "-")
+	last, whole, _ := strings.Cut(rest, "/")
+	number := func(digits string) int64 {
+		n, err := strconv.ParseUint(digits, 10, 62) // There is room to add one.
+		ok = ok && err == nil
+		return int64(n)
+	}
+	part, length = Span{number(first), number(last) + 1}, number(whole)
+	return part, length, ok
+}
 
 // describe says which bytes of what resp holds, and whether that is certain.
 func describe(resp *http.Response) (r Representation, part Span, ok bool) {
@@ -85,15 +96,9 @@ func describe(resp *http.Response) (r Representation, part Span, ok bool) {
 	case resp.StatusCode == http.StatusOK:
 		r.length, part.End = resp.ContentLength, resp.ContentLength
 	case resp.StatusCode == http.StatusPartialContent:
-		m := contentRange.FindStringSubmatch(h.Get("Content-Range"))
-		if m == nil {
+		if part, r.length, ok = contentRange(h.Get("Content-Range")); !ok {
 			return r, part, false
 		}
-		number := func(i int) int64 {
-			n, _ := strconv.ParseInt(m[i], 10, 64)
-			return n
-		}
-		part, r.length = Span{number(1), number(2) + 1}, number(3)
 	}
 	size := part.End - part.Start
 	return r, part, size > 0 && part.End <= r.length && (resp.ContentLength < 0 || resp.ContentLength == size)

@@ -6,7 +6,6 @@ package ratelimit
 import (
 	"math"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -88,12 +87,23 @@ func parseNumber(v string, h http.Header) time.Duration {
 	return time.Unix(0, int64(parseDuration(v+unit))).Sub(now)
 }
 
-var durationSyntax = regexp.MustCompile(`^(\d+(\.\d*)?(ns|us|ms|s|m|h))+$`)
+// zeroed turns every digit into 0, which leaves a duration's syntax but not its size.
+func zeroed(v string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= '1' && r <= '9' {
+			return '0'
+		}
+		return r
+	}, v)
+}
 
 // parseDuration returns zero if v is unreadable, and forever if it is too long.
 func parseDuration(v string) time.Duration {
 	d, err := time.ParseDuration(v)
-	if err != nil && durationSyntax.MatchString(v) {
+	if err == nil || strings.HasPrefix(v, "-") {
+		return d
+	}
+	if _, err := time.ParseDuration(zeroed(v)); err == nil {
 		return forever
 	}
 	return d

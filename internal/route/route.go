@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"strings"
 )
 
@@ -57,15 +56,25 @@ func (m *Matcher) add(pattern string) error {
 	return nil
 }
 
-// sourceLine is where ServeMux says a pattern was registered, which is here.
-var sourceLine = regexp.MustCompile(` \(registered at [^)]*\)`)
+// explain keeps the first line of a ServeMux's panic, less the places where it says
+// that patterns were registered, which are all here.
+func explain(text string) error {
+	text, _, _ = strings.Cut(text, ":\n")
+	for {
+		before, place, found := strings.Cut(text, " (registered at ")
+		if !found {
+			return errors.New(text)
+		}
+		_, after, _ := strings.Cut(place, ")")
+		text = before + after
+	}
+}
 
 // register turns ServeMux's panic into an error.
 func register(mux *http.ServeMux, pattern string, f *found) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			first, _, _ := strings.Cut(sourceLine.ReplaceAllString(fmt.Sprint(p), ""), ":\n")
-			err = errors.New(first)
+			err = explain(fmt.Sprint(p))
 		}
 	}()
 	mux.Handle(pattern, f)
