@@ -207,7 +207,7 @@ func TestRootImportsLittle(t *testing.T) {
 	require.NoError(t, err)
 	for line := range strings.Lines(string(out)) {
 		pkg, module, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
-		assert.Contains(t, []string{"", "github.com/httpretry/httpretry", "github.com/hashicorp/go-cleanhttp", "github.com/hashicorp/golang-lru/v2"}, module, pkg)
+		assert.Contains(t, []string{"", "github.com/httpretry/httpretry", "github.com/hashicorp/go-cleanhttp"}, module, pkg)
 		assert.NotContains(t, []string{"expvar", "net/http/pprof", "regexp", "text/template", "testing"}, pkg, "it mounts a handler, or weighs too much")
 	}
 }

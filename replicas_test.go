@@ -209,7 +209,12 @@ func TestHungReplicaIsLeft(t *testing.T) {
 func TestVeryFirstCallGetsPastASickReplica(t *testing.T) {
 	eachClusterProtocol(t, func(t *testing.T, protocol string) {
 		c := newCluster(t, protocol, firstAnswers(503))
-		assert.Equal(t, 200, get(httpretry.Wrap(c.pool), c.url).status)
+		transport := httpretry.Wrap(c.pool)
+		assert.Equal(t, 200, get(transport, c.url).status)
+		require.Len(t, transport.Status().Retired, 1)
+		assert.Equal(t, 1, transport.Status().Retired[0].Count)
+		time.Sleep(2 * time.Minute)
+		assert.Empty(t, transport.Status().Retired)
 	})
 }
 

@@ -51,3 +51,14 @@ func TestOriginHealsWithTime(t *testing.T) {
 		assert.Empty(t, transport.Status().Origins)
 	})
 }
+
+func TestStatusShowsAPausedQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, answer(429, "Retry-After", "100"), throttled(0))
+		roundTrip(transport, request(t.Context(), "POST", testURL, nil, "Authorization", "SECRET"))
+		quotas := transport.Status().Quotas
+		require.Len(t, quotas, 1)
+		assert.Equal(t, "api.test:443", quotas[0].Origin)
+		assert.Equal(t, 100*time.Second, time.Until(quotas[0].PausedUntil))
+	})
+}
