@@ -35,7 +35,7 @@ func TestBackoffShapes(t *testing.T) {
 		"fixed":       {second, []time.Duration{s, s, s}, 0},
 		"randomised":  {httpretry.Backoff{Initial: s, Multiplier: 1, Jitter: 0.2}, []time.Duration{s, s, s}, 0.2},
 		"exponential": {httpretry.Backoff{Initial: s, Multiplier: 2, Max: 5 * s, Jitter: httpretry.Off}, []time.Duration{s, 2 * s, 4 * s, 5 * s}, 0},
-		"default":     {httpretry.Backoff{}, []time.Duration{s / 5, 3 * s / 5, 9 * s / 5, 27 * s / 5}, 0.5},
+		"defaults":    {httpretry.Backoff{Multiplier: 3}, []time.Duration{s / 5, 3 * s / 5, 9 * s / 5, 27 * s / 5}, 0.5},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			got := waits(t, tc.backoff, len(tc.centres))

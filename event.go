@@ -28,7 +28,8 @@ type Event struct {
 	// "other". For a retry beside a slow attempt, it is "hedge".
 	Cause string
 
-	// Wait is the one that begins, for [EventRetry]; the budget may add to it.
+	// Wait is the one that begins, for [EventRetry]; an adaptive one may end early.
+	// For [EventWaiting] on the budget, it is the most that the call will wait.
 	// When a call ends, it is all the time that the call spent waiting.
 	Wait time.Duration
 
@@ -53,7 +54,7 @@ type EventKind string
 
 // The kinds of event.
 const (
-	EventRetry      EventKind = "retry"       // a retry is scheduled
+	EventRetry      EventKind = "retry"       // a retry will be sent, unless the caller gives up
 	EventSuccess    EventKind = "success"     // the call ended with a status below 400
 	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
 	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried

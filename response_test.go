@@ -83,9 +83,11 @@ func TestSlowLastResponseIsNotCut(t *testing.T) {
 			_, _ = io.WriteString(w, "late")
 			_ = w.Close()
 		}()
-		base := play(answer(429), answerWith(429, func() io.Reader { return r }))
-		p := httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Reserve: 1, MaxWait: time.Second / 2}}
-		got := send(with(t, base, p), request(t.Context(), "GET", testURL, nil))
+		base := play(answer(429), answer(200), answer(429), answerWith(429, func() io.Reader { return r }))
+		transport := with(t, base, httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Reserve: 1, MaxWait: time.Second / 2}})
+		get(transport, testURL)
+		time.Sleep(10 * time.Second) // Calls this rare leave the origin idle only after a long time.
+		got := send(transport, request(t.Context(), "GET", testURL, nil))
 		assert.Equal(t, httpretry.ReasonBudget, got.reason)
 		assert.Less(t, got.took, time.Second)
 		assert.Equal(t, "early late", got.body)

@@ -116,7 +116,7 @@ func TestDoHasABudget(t *testing.T) {
 			runs, _ := httpretry.Do(t.Context(), r, failing(errBoom))
 			total += runs
 		}
-		assert.Equal(t, 56, total)
+		assert.Equal(t, 54, total)
 		require.Len(t, r.Status().Origins, 1)
 		for range 30 {
 			_, _ = httpretry.Do(t.Context(), r, failing(nil))

@@ -47,7 +47,7 @@ func TestOriginHealsWithTime(t *testing.T) {
 		transport := with(t, answer(503), httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Reserve: 1}})
 		drain(t, transport)
 		require.Len(t, transport.Status().Origins, 1)
-		time.Sleep(time.Second)
+		time.Sleep(time.Minute)
 		assert.Empty(t, transport.Status().Origins)
 	})
 }

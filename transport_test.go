@@ -144,9 +144,10 @@ func TestLastResponseIsWholeForEveryReason(t *testing.T) {
 				r.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("gone") }
 				return r
 			}},
-			// Each 429 costs the permit, and the clock is too slow to replace it.
-			httpretry.ReasonBudget:   {status: 429, policy: httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Reserve: 1, MaxWait: time.Second / 2}}},
-			httpretry.ReasonDeadline: {},
+			httpretry.ReasonBudget: {status: 429, change: func(r *http.Request) *http.Request { // A handler has no time for two such waits.
+				return r.WithContext(context.WithValue(r.Context(), http.ServerContextKey, new(http.Server)))
+			}},
+			httpretry.ReasonDeadline: {policy: httpretry.Policy{Backoff: second}},
 		} {
 			virtual(t, string(reason), func(t *testing.T) {
 				status := 503

@@ -1,0 +1,61 @@
+package budget
+
+import (
+	"net/url"
+	"strings"
+)
+
+const (
+	// pathGroups is how many groups an origin's paths are hashed into. It keeps an
+	// account small, and a dead path rarely shares a group with a busy one.
+	pathGroups = 128
+
+	// deadAfter is how many times a group must fail, with no success of its own and
+	// with others' in between, to count as dead. Chance does that once in 250 times
+	// when half of all attempts fail.
+	deadAfter = 8
+)
+
+// pathGroup hashes u's path with FNV-1a. It leaves out segments that have a digit,
+// since those are mostly identifiers.
+func pathGroup(u *url.URL) uint8 {
+	if u == nil {
+		return 0
+	}
+	hash := uint32(2166136261)
+	for segment := range strings.SplitSeq(u.Path, "/") {
+		next := hash
+		for _, b := range []byte(segment) {
+			if '0' <= b && b <= '9' {
+				next = hash
+				break
+			}
+			next = (next ^ uint32(b)) * 16777619
+		}
+		hash = next
+	}
+	return uint8((hash ^ hash>>16) % pathGroups)
+}
+
+// paths finds the groups of paths that keep failing while others work.
+type paths struct {
+	failures [pathGroups]uint8
+	// counted has the groups that have failed since the origin's last success. They
+	// count once, so that an outage of the whole origin marks no path.
+	counted [pathGroups / 64]uint64
+}
+
+func (p *paths) succeeded(group uint8) {
+	p.failures[group] = 0
+	clear(p.counted[:])
+}
+
+func (p *paths) failed(group uint8) {
+	word, bit := &p.counted[group/64], uint64(1)<<(group%64)
+	if *word&bit == 0 {
+		*word |= bit
+		p.failures[group] = min(p.failures[group]+1, deadAfter)
+	}
+}
+
+func (p *paths) dead(group uint8) bool { return p.failures[group] >= deadAfter }

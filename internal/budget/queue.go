@@ -1,0 +1,138 @@
+package budget
+
+import (
+	"container/heap"
+	"time"
+)
+
+// A queue is a controller and the calls that wait on it. Its account's lock
+// guards it. It has a timer only while calls are queued.
+type queue struct {
+	controller
+	account *account
+	waiters waiters
+	joined  uint64 // It counts the calls that have ever attached.
+	timer   *time.Timer
+
+	held    int // It counts the permits that calls have.
+	waiting int // It counts the calls that need one, queued or still in their backoff.
+
+	// These are closed to end backoffs early, and are nil while nobody listens.
+	fair, good chan struct{}
+}
+
+// A waiter is a call in a queue.
+type waiter struct {
+	due     time.Time     // The call that will give up first is served first.
+	order   uint64        // Among equals, the call that failed first is.
+	limit   time.Duration // It is for idleAt.
+	index   int           // It is the place in the heap, or -1 once served.
+	paid    bool
+	granted chan struct{}
+}
+
+// serve grants the retries that may go now, and sets the timer for the next.
+// It follows every change to the controller.
+func (q *queue) serve(now time.Time) {
+	defer q.trim(q.waiting) // A call that is served still counts until it wakes.
+	for len(q.waiters) > 0 {
+		q.callers.look(now)
+		q.presume(now)
+		w := q.waiters[0]
+		next := q.idleAt(w.limit)
+		if q.hasPermit() {
+			at := q.drainAt(now)
+			if w.paid = !at.After(now); w.paid || at.Before(next) {
+				next = at
+			}
+		} else if at := q.presumeAt(now); at.After(now) && at.Before(next) {
+			next = at
+		}
+		if next.After(now) {
+			q.wakeIn(next.Sub(now))
+			return
+		}
+		if q.grant(now, w.paid); w.paid {
+			q.held++
+		}
+		heap.Pop(&q.waiters)
+		close(w.granted)
+	}
+	if q.timer != nil {
+		q.timer.Stop()
+		q.timer = nil
+	}
+}
+
+func (q *queue) wakeIn(d time.Duration) {
+	if q.timer != nil {
+		q.timer.Reset(d)
+		return
+	}
+	q.timer = time.AfterFunc(d, func() {
+		q.account.mu.Lock()
+		defer q.account.mu.Unlock()
+		q.serve(time.Now())
+	})
+}
+
+// news returns a channel that is closed when a backoff may end. A late attempt
+// needs better news, so that the call keeps one for the end of a blip.
+func (q *queue) news(late bool) <-chan struct{} {
+	ch := &q.fair
+	if late {
+		ch = &q.good
+	}
+	if *ch == nil {
+		*ch = make(chan struct{})
+	}
+	return *ch
+}
+
+// spreadNews follows a retry that succeeded.
+func (q *queue) spreadNews(now time.Time) {
+	if (q.fair == nil && q.good == nil) || q.holdsBack(now) {
+		return
+	}
+	if q.fair != nil && q.retrySuccess > fairNews {
+		close(q.fair)
+		q.fair = nil
+	}
+	if q.good != nil && q.retrySuccess > goodNews {
+		close(q.good)
+		q.good = nil
+	}
+}
+
+// waiters is a [heap.Interface].
+type waiters []*waiter
+
+func (h waiters) Len() int { return len(h) }
+
+func (h waiters) Less(i, j int) bool {
+	if order := h[i].due.Compare(h[j].due); order != 0 {
+		return order < 0
+	}
+	return h[i].order < h[j].order
+}
+
+func (h waiters) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *waiters) Push(x any) {
+	w := x.(*waiter)
+	w.index = len(*h)
+	*h = append(*h, w)
+}
+
+func (h *waiters) Pop() any {
+	last := len(*h) - 1
+	w := (*h)[last]
+	(*h)[last], w.index = nil, -1
+	if *h = (*h)[:last]; last == 0 {
+		*h = nil // An outage may have made it large.
+	}
+	return w
+}
