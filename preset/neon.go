@@ -19,6 +19,7 @@ func Neon() httpretry.Policy {
 		MaxAttempts:        24,
 		Backoff:            httpretry.Backoff{Initial: 500 * time.Millisecond, Multiplier: 2, Max: 12 * time.Second},
 		MaxElapsed:         5 * time.Minute,
+		AttemptTimeout:     generousTimeout,
 		Methods:            []string{"GET", "HEAD", "OPTIONS"},
 		NotApplied:         []int{423, 503},
 		IdempotencyHeaders: []string{},

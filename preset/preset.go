@@ -5,14 +5,16 @@
 //	stripe.Throttle.Rate = 25
 //
 // A preset repeats a POST only where the vendor honours idempotency keys, or
-// tells its clients to send a refused request again. It imports no SDK or
-// driver.
+// tells its clients to send a refused request again. It has an AttemptTimeout of
+// its own, so that it cannot inherit one that is too short for the vendor. It
+// imports no SDK or driver.
 package preset
 
 import (
 	"bytes"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/httpretry/httpretry"
 )
@@ -22,7 +24,16 @@ var (
 	stop       = httpretry.Decision{Verdict: httpretry.Stop}
 	retry      = httpretry.Decision{Verdict: httpretry.Retry}
 	notApplied = httpretry.Decision{Verdict: httpretry.RetryNotApplied}
+	// hopeless is for a 429 that waiting cannot cure, and that says nothing of the rate.
+	hopeless = httpretry.Decision{Verdict: httpretry.Stop, Limit: httpretry.LimitCall}
 )
+
+// generousTimeout is for vendors whose SDK has no timeout, and whose answers take
+// seconds at most.
+const generousTimeout = 2 * time.Minute
+
+// maxErrorBody is more than any vendor's error takes.
+const maxErrorBody = 8 << 10
 
 // idempotentMethods is spelled out, so that a preset cannot inherit a POST that
 // was meant for other hosts.
@@ -51,7 +62,7 @@ func advice(a httpretry.Attempt, header string) httpretry.Decision {
 
 // mentions reports whether the error body holds one of these lower-case texts.
 func mentions(a httpretry.Attempt, texts ...string) bool {
-	body := bytes.ToLower(a.Peek(8 << 10))
+	body := bytes.ToLower(a.Peek(maxErrorBody))
 	for _, text := range texts {
 		if bytes.Contains(body, []byte(text)) {
 			return true

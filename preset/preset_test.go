@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"syscall"
@@ -109,6 +110,8 @@ func TestRules(t *testing.T) {
 		{preset.GitHub, "GET /repos", nil, answer{status: 429}, time.Minute},
 		{preset.GitHub, "GET /repos", nil, answer{403, denied, nil}, never},
 		{preset.GitHub, "GET /repos", nil, answer{403, denied, spent}, never},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"RATE_LIMITED"}]}`, spent}, 30 * time.Second},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"data":{"a":1},"errors":[{"type":"RATE_LIMITED"}]}`, spent}, never},
 		{preset.GitHub, "GET /repos", nil, answer{status: 502}, soon},
 		{preset.GitHub, "POST /repos", key, answer{status: 502}, never},
 
@@ -116,6 +119,9 @@ func TestRules(t *testing.T) {
 		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"type":"insufficient_quota"}}`, inASecond}, never},
 		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"code":"project_spend_limit_exceeded"}}`, nil}, never},
 		{preset.OpenAI, "POST /v1/responses", key, answer{500, "", []string{"X-Should-Retry", "true"}}, never},
+		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"message":"Request too large for m: Limit 3, Requested 4."}}`, nil}, never},
+		{preset.OpenAI, "DELETE /v1/vector_stores/v", nil, answer{status: 409}, soon},
+		{preset.OpenAI, "POST /v1/responses", nil, answer{status: 409}, never},
 		{preset.OpenAI, "GET /v1/models", nil, answer{409, "", []string{"X-Should-Retry", "true"}}, soon},
 
 		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 529}, soon},
@@ -123,11 +129,20 @@ func TestRules(t *testing.T) {
 		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 502}, never},
 		{preset.Anthropic, "POST /v1/messages/batches", nil, answer{529, "", []string{"X-Should-Retry", "true"}}, never},
 		{preset.Anthropic, "POST /v1/messages/batches", nil, answer{429, "", inASecond}, time.Second},
-		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 429}, never},
+		{preset.Anthropic, "POST /v1/messages", nil, answer{status: 429}, soon},
+		{preset.Anthropic, "POST /v1/messages", nil, answer{429, `{"error":{"details":{"error_code":"enforced_spend_limit_reached"}}}`, nil}, never},
+		{preset.Anthropic, "DELETE /v1/files/f", nil, answer{status: 409}, soon},
 		{preset.Anthropic, "GET /v1/models", nil, answer{status: 529}, soon},
 
 		{preset.Slack, "POST /api/chat.postMessage", nil, answer{429, "", inASecond}, time.Second},
 		{preset.Slack, "POST /api/chat.postMessage", key, answer{status: 503}, never},
+		{preset.Slack, "GET /api/chat.postMessage?text=hi", nil, answer{status: 504}, never},
+		{preset.Slack, "GET /chat.postMessage?text=hi", nil, answer{}, never},
+		{preset.Slack, "GET /api/chat.postMessage?text=hi", nil, answer{429, "", inASecond}, time.Second},
+		{preset.Slack, "GET /api/users.list", nil, answer{status: 504}, soon},
+		{preset.Slack, "POST /api/conversations.history", nil, answer{}, soon},
+		{preset.Slack, "GET /scim/v2/Users", nil, answer{status: 503}, soon},
+		{preset.Slack, "GET /files-pri/T1-F1/report.pdf", nil, answer{status: 503}, soon},
 
 		{preset.Neon, "POST /projects", nil, answer{status: 423}, soon},
 		{preset.Neon, "DELETE /projects/p", nil, answer{status: 503}, soon},
@@ -184,6 +199,19 @@ func TestWhoSharesAQuota(t *testing.T) {
 	}{
 		{preset.Stripe, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}, {"GET /a", append([]string{"Stripe-Account", "x"}, a...)}}},
 		{preset.GitHub, request{"GET /repos", a}, request{"GET /user", a}, []request{{"GET /repos", b}, {"GET /search/issues", a}, {"POST /api/graphql", a}}},
+		{preset.GitHub, request{"GET /orgs/o/audit-log", a}, request{"GET /enterprises/e/audit-log", a}, []request{{"GET /repos/o/audit-log", a}}},
+		{preset.GitHub, request{"GET /api/v3/user", a}, request{"GET /api/v3/repos/o/r/import", a}, []request{
+			{"GET /api/v3/rate_limit", a}, {"GET /api/v3/scim/v2/Users", a}, {"PUT /api/v3/repos/o/r/import", a}, {"GET /api/v3/repos/o/r/dependency-graph/sbom", a},
+		}},
+		{preset.OpenAI, request{`POST /a {"model":"m"}`, a}, request{`POST /b {"input":"x","model":"m"}`, a}, []request{
+			{`POST /a {"model":"n"}`, a}, {"GET /files", a}, {`POST /v1/responses/input_tokens {"model":"m"}`, a},
+			{`POST /a {"model":"m"}`, append([]string{"OpenAI-Organization", "o"}, a...)}, {`POST /a {"model":"m"}`, append([]string{"OpenAI-Project", "p"}, a...)},
+		}},
+		{preset.OpenAI, request{"POST /openai/deployments/m/chat {}", a}, request{"POST /openai/deployments/m/chat {}", a}, []request{{"POST /openai/deployments/n/chat {}", a}}},
+		{preset.Anthropic, request{`POST /v1/messages {"model":"m"}`, a}, request{`POST /v1/messages {"model":"m"}`, a}, []request{
+			{`POST /v1/messages {"model":"n"}`, a}, {`POST /v1/messages/count_tokens {"model":"m"}`, a},
+			{`POST /v1/messages {"model":"m"}`, append([]string{"Anthropic-Workspace-Id", "w"}, a...)},
+		}},
 		{preset.OpenAI, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}}},
 		{preset.Anthropic, request{"GET /a", []string{"X-Api-Key", "a"}}, request{"GET /b", []string{"X-Api-Key", "a"}}, []request{{"GET /a", []string{"X-Api-Key", "b"}}}},
 		{preset.Slack, request{"POST /a n=1&token=a", nil}, request{"POST /a n=2&token=a", nil}, []request{{"POST /a token=b", nil}, {"POST /b token=a", nil}}},
@@ -203,6 +231,87 @@ func TestWhoSharesAQuota(t *testing.T) {
 				require.NoError(t, err, other)
 			}
 		})
+	}
+}
+
+func TestAnswersThatDoNotHoldOtherCalls(t *testing.T) {
+	spent := func(resource string) []string {
+		return []string{"X-RateLimit-Resource", resource, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "3000"}
+	}
+	later := []string{"Retry-After", "3000"}
+	for name, tc := range map[string]struct {
+		policy  func() httpretry.Policy
+		request string
+		answer  answer
+	}{
+		"a lock":                {preset.Stripe, "POST /v1/customers/c", answer{429, `{"error":{"code":"lock_timeout"}}`, later}},
+		"a limit on one object": {preset.Stripe, "POST /v1/payment_intents/p", answer{429, "", append([]string{"Stripe-Rate-Limited-Reason", "resource-specific"}, later...)}},
+		"an unknown resource":   {preset.GitHub, "POST /repos/o/r/new-thing", answer{429, "", spent("new_thing")}},
+		"polling the limits":    {preset.GitHub, "GET /rate_limit", answer{200, "", spent("core")}},
+		"too large a request":   {preset.OpenAI, "POST /v1/responses", answer{429, "Request too large", later}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				transport, mock := vendor(t, tc.policy(), slices.Repeat([]answer{tc.answer}, 20)...)
+				start := time.Now()
+				for range 20 {
+					_, _, _ = call(t, transport, tc.request)
+				}
+				assert.Equal(t, 20, mock.GetTotalCallCount())
+				assert.Zero(t, time.Since(start))
+			})
+		})
+	}
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func TestPresetsInheritNoShortTimeout(t *testing.T) {
+	for takes, policies := range map[time.Duration][]httpretry.Policy{
+		time.Minute:     {preset.Stripe(), preset.GitHub(), preset.Slack(), preset.Neon()},
+		9 * time.Minute: {preset.OpenAI(), preset.Anthropic()},
+	} {
+		for _, p := range policies {
+			synctest.Test(t, func(t *testing.T) {
+				transport, err := httpretry.New(httpretry.Config{
+					Policy: httpretry.Policy{AttemptTimeout: time.Second}, Hosts: map[string]httpretry.Policy{"vendor.test": p},
+					Base: roundTripper(func(req *http.Request) (*http.Response, error) {
+						time.Sleep(takes)
+						return httpmock.NewStringResponse(200, ""), req.Context().Err()
+					}),
+				})
+				require.NoError(t, err)
+				_, _, err = call(t, transport, "POST /")
+				assert.NoError(t, err, p.Name)
+			})
+		}
+	}
+}
+
+func TestSlackSendsAFormWhoseGetBodyRewinds(t *testing.T) {
+	const form = "token=t&text=hello"
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }))
+	defer server.Close()
+	transport, err := httpretry.New(httpretry.Config{Base: server.Client().Transport, Policy: preset.Slack()})
+	require.NoError(t, err)
+
+	shared := strings.NewReader(form)
+	for _, body := range []io.Reader{shared, struct{ io.Reader }{shared}} {
+		req, err := http.NewRequestWithContext(t.Context(), "POST", server.URL+"/api/chat.postMessage", nil)
+		require.NoError(t, err)
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		req.GetBody = func() (io.ReadCloser, error) {
+			_, err := shared.Seek(0, io.SeekStart)
+			return io.NopCloser(body), err
+		}
+		req.Body, _ = req.GetBody()
+		resp, err := transport.RoundTrip(req)
+		require.NoError(t, err)
+		echo, err := io.ReadAll(resp.Body)
+		require.NoError(t, errors.Join(err, resp.Body.Close()))
+		assert.Equal(t, form, string(echo))
 	}
 }
 

@@ -1,8 +1,11 @@
 package preset
 
 import (
+	"context"
 	"errors"
 	"net"
+	"os"
+	"reflect"
 	"time"
 
 	"github.com/httpretry/httpretry"
@@ -10,7 +13,7 @@ import (
 
 // SQL is for a [httpretry.Retrier] whose operation is one whole transaction. It
 // works with any driver whose errors have a SQLState method, such as pgx and
-// lib/pq.
+// lib/pq. MySQL's driver has none, so it needs a Classify as well.
 //
 // It retries only what the database has certainly rolled back or never saw: a
 // deadlock, a serialization failure, and a connection that was never made. All
@@ -55,5 +58,20 @@ func classifySQL(a httpretry.Attempt) httpretry.Decision {
 	if op, ok := errors.AsType[*net.OpError](a.Err); ok && op.Op == "dial" {
 		return retry
 	}
+	if timedOutConnecting(a.Err) {
+		return retry
+	}
 	return stop
+}
+
+// timedOutConnecting reports whether err is pgx's connect_timeout, which also
+// covers the handshake. Only the type of the error tells it from a timeout in a
+// commit, and that type has no method to know it by.
+func timedOutConnecting(err error) bool {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if reflect.TypeOf(err).String() == "*pgconn.ConnectError" {
+			return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
+		}
+	}
+	return false
 }

@@ -2,6 +2,7 @@ package preset
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/httpretry/httpretry"
 )
@@ -12,10 +13,12 @@ import (
 // so a keyed POST is safe to repeat; stripe-go adds the key. While the first is
 // still running, a repeat gets a 409, which is retried. A 429, for the rate limit
 // or a lock, is safe to retry without a key. Stripe-Should-Retry overrides the
-// status, either way. The rate limit is per account.
+// status, either way. The rate limit is per account, but a 429 about one object
+// does not slow the other calls. An attempt may take 80 s, as in stripe-go.
 func Stripe() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "stripe",
+		AttemptTimeout:     80 * time.Second,
 		Statuses:           []int{500, 502, 503, 504},
 		NotApplied:         []int{429},
 		Methods:            idempotentMethods(),
@@ -28,12 +31,17 @@ func Stripe() httpretry.Policy {
 }
 
 func classifyStripe(a httpretry.Attempt) httpretry.Decision {
-	if d := advice(a, "Stripe-Should-Retry"); d != noOpinion {
-		return d
+	d := advice(a, "Stripe-Should-Retry")
+	switch a.Response.StatusCode {
+	case http.StatusTooManyRequests:
+		if a.Response.Header.Get("Stripe-Rate-Limited-Reason") == "resource-specific" || mentions(a, "lock_timeout") {
+			d.Limit = httpretry.LimitCall
+		}
+	case http.StatusConflict:
+		// After a resend of ours, the request in the way is most likely our own.
+		if d == noOpinion && (a.Number > 1 || mentions(a, "idempoten")) {
+			return retry
+		}
 	}
-	// After a resend of ours, the request in the way is most likely our own.
-	if a.Response.StatusCode == http.StatusConflict && (a.Number > 1 || mentions(a, "idempoten")) {
-		return retry
-	}
-	return noOpinion
+	return d
 }

@@ -27,12 +27,17 @@ const (
 	// The server's count for each token that we estimate starts at 1, with the weight
 	// of priorWeight buckets, and follows about the last memory buckets. Cached
 	// prompts bring it far down. Other processes on the same quota raise it.
-	priorWeight = 0.1
-	memory      = 2
-	leastScale  = 0.01
-	mostScale   = 4
+	priorWeight    = 0.1
+	memory         = 2
+	memoryIfCached = 16 // It bounds the estimates when the server counts few of them.
+	leastScale     = 0.01
+	mostScale      = 4
 	// mostOutput is the most of a bucket that one response is expected to use.
 	mostOutput = 0.125
+
+	// Each refusal makes a call wait for this many times as many tokens, so that its
+	// fifth attempt survives an estimate that was five times too low.
+	retryGrowth = 1.5
 
 	// A bucket this low explains a refusal, whatever the request was thought to need.
 	nearlyEmpty = 0.1
@@ -82,7 +87,7 @@ func (k *bucket) scale() float64 {
 	switch k.unit {
 	case ratelimit.InputTokens:
 		prior := priorWeight * k.limit
-		return min(max((k.counted+prior)/(k.estimated+prior), leastScale), mostScale)
+		return min(max((max(k.counted, 0)+prior)/(max(k.estimated, 0)+prior), leastScale), mostScale)
 	case ratelimit.OutputTokens:
 		return min(max(k.counted/max(k.estimated, 1), 1), mostOutput*k.limit)
 	}
@@ -101,7 +106,7 @@ func (k *bucket) need(t *Ticket, caution float64) float64 {
 	case k.unit == ratelimit.Requests:
 		margin = requestMargin
 	case t.refusals > 0: // The estimate was too low, and the call has few attempts.
-		need = max(need, units) * math.Exp2(float64(t.refusals)) * 0.75
+		need = max(need, units) * math.Pow(retryGrowth, float64(t.refusals))
 	case units == 0, min(need, units) > k.limit:
 		// Waiting cannot help: the estimate is wrong, or the server will say that the request is too large.
 		return math.Inf(-1)
@@ -134,7 +139,10 @@ func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool,
 	if k.unit == ratelimit.Requests && charged {
 		highest += r.Rounding // The count is rounded down.
 	}
-	k.level = min(max(k.level, lowest), highest)
+	if k.unit != ratelimit.OutputTokens { // The server refuses what does not fit, so it is never in debt.
+		lowest = max(lowest, 0)
+	}
+	k.level = min(max(k.level, lowest, -k.limit/2), highest)
 }
 
 // learnRate finds the rate from how long the bucket needs to fill.
@@ -165,7 +173,7 @@ func (k *bucket) learnScale(r ratelimit.Bucket, t *Ticket, charged bool) {
 		k.estimated += sent - k.last.sent
 		k.last = reading{t.sent, r.Remaining, sent}
 	}
-	if k.counted > memory*k.limit || k.estimated > memory*k.limit {
+	if charged && (k.counted > memory*k.limit || k.estimated > memoryIfCached*k.limit) {
 		k.counted, k.estimated = k.counted/2, k.estimated/2
 	}
 }
