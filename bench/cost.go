@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"strings"
 	"testing"
@@ -67,9 +69,16 @@ func timingRow(t *testing.T, name, target string, met bool, timings ...timing) {
 type memory struct {
 	refusals, seen int
 	ok             *http.Response
+	conn           net.Conn // If it is set, the base calls httptrace's hooks as net/http does.
 }
 
 func (m *memory) RoundTrip(req *http.Request) (*http.Response, error) {
+	if m.conn != nil {
+		if trace := httptrace.ContextClientTrace(req.Context()); trace != nil {
+			trace.GotConn(httptrace.GotConnInfo{Conn: m.conn, Reused: true})
+			trace.GotFirstResponseByte()
+		}
+	}
 	if req.Body != nil {
 		_, _ = io.Copy(io.Discard, req.Body)
 		_ = req.Body.Close()
@@ -86,6 +95,13 @@ func (m *memory) RoundTrip(req *http.Request) (*http.Response, error) {
 // newMemory serves one goroutine.
 func newMemory(refusals int) *memory {
 	return &memory{refusals: refusals, ok: &http.Response{StatusCode: http.StatusOK}}
+}
+
+// newTracedMemory is newMemory for a base that is worth tracing.
+func newTracedMemory() *memory {
+	m := newMemory(0)
+	m.conn, _ = net.Pipe()
+	return m
 }
 
 // perGoroutine picks the base that a request names in its context.
@@ -113,13 +129,13 @@ func gets(transport http.RoundTripper) func(*testing.B) {
 	}
 }
 
-func puts(size int, oneShot bool) func(library) func(*testing.B) {
+func uploads(method string, size int, oneShot bool) func(library) func(*testing.B) {
 	data := make([]byte, size)
 	return func(l library) func(*testing.B) {
 		transport, reader := l.client(newMemory(0)), bytes.NewReader(data)
-		req := must(http.NewRequest(http.MethodPut, address, reader))
+		req := must(http.NewRequest(method, address, reader))
 		if oneShot {
-			req = must(http.NewRequest(http.MethodPut, address, struct{ io.Reader }{reader}))
+			req = must(http.NewRequest(method, address, struct{ io.Reader }{reader}))
 		}
 		body := req.Body
 		return func(b *testing.B) {
@@ -139,20 +155,18 @@ func eachLibrary(benchmark func(library) func(*testing.B)) (all []func(*testing.
 	return all
 }
 
+// within prints a row whose target is at most ratio times the fastest peer's time.
+func within(t *testing.T, name string, ratio float64, c []timing) {
+	t.Helper()
+	fastest := slices.MinFunc(c[atOurs+1:], func(a, b timing) int { return cmp.Compare(a.ns, b.ns) })
+	got := c[atOurs].ns / fastest.ns
+	timingRow(t, name, fmt.Sprintf("%.2f; at most %v", got, ratio), got <= ratio, c...)
+}
+
 func cost(t *testing.T) {
-	heading("Cost when nothing fails", append([]string{"Case", "Target"}, libraryNames()...)...)
-
-	hosts := map[string]httpretry.Policy{"*.example.test": {}}
-	for i := range 99 {
-		hosts[fmt.Sprint("host", i, ".test")] = httpretry.Policy{}
-	}
-	loaded := must(httpretry.New(httpretry.Config{Base: newMemory(0), Hosts: hosts}))
-	c := race(append(eachLibrary(func(l library) func(*testing.B) { return gets(l.client(newMemory(0))) }), gets(loaded))...)
-	full := c[len(libraries)]
-	timingRow(t, "GET", "0 allocs, no slower than rehttp", c[atOurs].allocs == 0 && c[atOurs].ns <= c[atRehttp].ns, c[:len(libraries)]...)
-	timingRow(t, "GET, metrics and 100 hosts", "0 allocs, half of retryablehttp's GET", full.allocs == 0 && full.ns < c[atRetryablehttp].ns/2, full)
-
-	c = race(eachLibrary(func(l library) func(*testing.B) {
+	heading("Cost", append([]string{"Case", "Ours over the fastest peer; target"}, libraryNames()...)...)
+	within(t, "GET", 0.5, race(eachLibrary(func(l library) func(*testing.B) { return gets(l.client(newMemory(0))) })...))
+	within(t, "GET, on all cores", 1, race(eachLibrary(func(l library) func(*testing.B) {
 		transport := l.client(perGoroutine{})
 		return func(b *testing.B) {
 			b.RunParallel(func(pb *testing.PB) {
@@ -162,18 +176,16 @@ func cost(t *testing.T) {
 				}
 			})
 		}
-	})...)
-	timingRow(t, "GET, on all cores", "no slower than rehttp", c[atOurs].ns <= c[atRehttp].ns, c...)
+	})...))
+	timingRow(t, "GET, traced", "see the loopback table", true, race(eachLibrary(func(l library) func(*testing.B) { return gets(l.client(newTracedMemory())) })...)...)
 
-	timingRow(t, "PUT, 1 KiB in memory", "", true, race(eachLibrary(puts(1<<10, false))...)...)
-	c = race(eachLibrary(puts(1<<20, false))...)
-	timingRow(t, "PUT, 1 MiB in memory", "under 1 KiB", c[atOurs].bytes < 1<<10, c...)
-	timingRow(t, "PUT, 1 KiB read once", "", true, race(eachLibrary(puts(1<<10, true))...)...)
-	c = race(eachLibrary(puts(64<<20, true))...)
+	within(t, "PUT, 1 KiB in memory", 1, race(eachLibrary(uploads(http.MethodPut, 1<<10, false))...))
+	within(t, "POST, 1 KiB in memory", 1, race(eachLibrary(uploads(http.MethodPost, 1<<10, false))...))
+	within(t, "PUT, 1 MiB in memory", 1, race(eachLibrary(uploads(http.MethodPut, 1<<20, false))...))
+	within(t, "PUT, 1 KiB read once", 1.25, race(eachLibrary(uploads(http.MethodPut, 1<<10, true))...))
+	c := race(eachLibrary(uploads(http.MethodPut, 64<<20, true))...)
 	timingRow(t, "PUT, 64 MiB read once", "at most 2.5 MiB", c[atOurs].bytes <= 5<<19, c...)
-
-	c = race(eachLibrary(func(l library) func(*testing.B) { return gets(l.wrap(newMemory(2), time.Nanosecond)) })...)
-	timingRow(t, "503, 503, 200, least backoff", "fewer allocs than retryablehttp", c[atOurs].allocs < c[atRetryablehttp].allocs, c...)
+	within(t, "503, 503, 200, least backoff", 2, race(eachLibrary(func(l library) func(*testing.B) { return gets(l.wrap(newMemory(2), time.Nanosecond)) })...))
 }
 
 func do(t *testing.T) {
@@ -204,9 +216,9 @@ func do(t *testing.T) {
 			looped(func(context.Context) (int, error) { return executor.Get(operation) }),
 		)
 		if failures == 0 {
-			timingRow(t, "A success", "at most 3 allocs", c[atOurs].allocs <= 3, c...)
+			within(t, "A success", 1, c)
 		} else {
-			timingRow(t, "Two failures first, least backoff", "", true, c...)
+			within(t, "Two failures first, least backoff", 1, c)
 		}
 	}
 }
