@@ -257,3 +257,20 @@ func TestConnectionThatIsForcedShutIsTransient(t *testing.T) {
 	require.ErrorContains(t, err, "force closed")
 	assert.Equal(t, httpretry.ReasonAttempts, reasonFor(t, err))
 }
+
+func TestResendByNetHTTPIsCheckedToo(t *testing.T) {
+	var stored atomic.Int32
+	s := serve(t, false, func(_ http.ResponseWriter, r *http.Request, n int) {
+		if _, err := io.ReadAll(r.Body); n == 2 {
+			panic(http.ErrAbortHandler)
+		} else if err == nil && n > 2 {
+			stored.Add(1)
+		}
+	})
+	transport := with(t, s.base, httpretry.Policy{MaxAttempts: 1})
+	get(transport, s.URL)
+	req := request(t.Context(), "POST", s.URL, oneShot("pay 10"), "Idempotency-Key", "k")
+	req.GetBody = func() (io.ReadCloser, error) { return oneShot("pay 99"), nil }
+	require.ErrorContains(t, roundTrip(transport, req).err, "body changed")
+	assert.Zero(t, stored.Load())
+}

@@ -190,11 +190,17 @@ func TestCancellingABlockedUpload(t *testing.T) {
 		eachProtocol(t, func(t *testing.T, http2 bool) {
 			ctx, cancel := context.WithCancel(t.Context())
 			s := serve(t, http2, func(_ http.ResponseWriter, r *http.Request, _ int) {
-				cancel()
+				if r.Method == method {
+					cancel()
+				}
 				_, _ = io.Copy(io.Discard, r.Body)
 			})
+			transport := httpretry.Wrap(s.base)
+			if method == "POST" {
+				get(transport, s.URL) // A body is read in another way once the protocol is known.
+			}
 			r, w := io.Pipe()
-			require.ErrorIs(t, roundTrip(httpretry.Wrap(s.base), request(ctx, method, s.URL, r)).err, context.Canceled)
+			require.ErrorIs(t, roundTrip(transport, request(ctx, method, s.URL, r)).err, context.Canceled)
 			var err error
 			for err == nil {
 				_, err = w.Write([]byte("x"))
@@ -248,7 +254,6 @@ func TestChangedBodyIsNeverDelivered(t *testing.T) {
 				for _, next := range wrappers {
 					req := request(t.Context(), "PUT", s.URL, first("pay 10"))
 					req.GetBody = func() (io.ReadCloser, error) { return next(changed), nil }
-					s.base.CloseIdleConnections() // or net/http may call GetBody by itself
 					got := send(with(t, s.base, httpretry.Policy{Backoff: quick, MaxAttempts: 2}), req)
 					assert.True(t, got.err != nil || got.reason == httpretry.ReasonBody, got)
 				}
@@ -401,4 +406,32 @@ func TestBodyThatFailsOnCloseIsNotCommitted(t *testing.T) {
 		assert.Error(t, err, "the upload looked whole")
 	})
 	require.ErrorIs(t, roundTrip(httpretry.Wrap(s.base), request(t.Context(), "PUT", s.URL, failsOnClose{strings.NewReader("half")})).err, errBoom)
+}
+
+func TestRetryWaitsForAReadThatTheLastAttemptBegan(t *testing.T) {
+	retried := make(chan struct{})
+	s := serve(t, false, func(w http.ResponseWriter, r *http.Request, n int) {
+		switch n {
+		case 2:
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			_, _ = io.CopyN(io.Discard, r.Body, 5)
+			w.WriteHeader(503)
+			flush(w)
+		case 3:
+			close(retried)
+			body, _ := io.ReadAll(r.Body)
+			_, _ = w.Write(body)
+		}
+	})
+	transport := with(t, s.base, httpretry.Policy{Backoff: quick})
+	get(transport, s.URL) // This shows that the origin speaks HTTP/1.
+	r, w := io.Pipe()
+	go func() {
+		_, _ = io.WriteString(w, "hello")
+		<-retried
+		_, _ = io.WriteString(w, " world")
+		_ = w.Close()
+	}()
+	got := roundTrip(transport, request(t.Context(), "PUT", s.URL, r))
+	assert.Equal(t, "hello world", got.body, got.err)
 }

@@ -33,10 +33,13 @@ func (d *digest) extend(own *digest, b []byte, eof bool) bool {
 	return true
 }
 
+// verifyBuffer is large enough that the checksum, not the loop, takes the time.
+const verifyBuffer = 8 << 10
+
 // verify is extend for a whole body in memory.
-func (d *digest) verify(r io.Reader) bool {
+func (d *digest) verify(r *io.SectionReader) bool {
 	v := verifier{known: d, agrees: true}
-	_, _ = io.Copy(&v, r)
+	_, _ = io.CopyBuffer(&v, r, make([]byte, min(r.Size(), verifyBuffer)+1))
 	return v.agrees && d.extend(&v.own, nil, true)
 }
 

@@ -36,8 +36,17 @@ func inMemory(body io.ReadCloser) bool {
 // caller's reader. It is sent in the standard library's own types, for which
 // net/http puts headers and body in one write.
 type snapshot struct {
-	data, sentData bytes.Reader
-	text, sentText strings.Reader
+	data   bytes.Reader
+	text   strings.Reader
+	sent   memoryReader // It is one of those.
+	length int64
+}
+
+type memoryReader interface {
+	io.Reader
+	io.ReaderAt
+	Size() int64
+	Len() int
 }
 
 // take consumes body, if that is in memory.
@@ -45,34 +54,23 @@ func (s *snapshot) take(body io.ReadCloser) bool {
 	switch r := unwrap(body).(type) {
 	case *bytes.Buffer:
 		s.data.Reset(r.Next(r.Len()))
+		s.sent = &s.data
 	case *bytes.Reader:
-		s.data = *r
+		s.data, s.sent = *r, &s.data
 		_, _ = r.Seek(0, io.SeekEnd)
 	case *strings.Reader:
-		s.text = *r
+		s.text, s.sent = *r, &s.text
 		_, _ = r.Seek(0, io.SeekEnd)
 	default:
 		return false
 	}
+	s.length = int64(s.sent.Len())
 	return true
 }
 
-// body returns the attempt's reader. It is called once.
-func (s *snapshot) body() io.ReadCloser {
-	if s.text.Len() > 0 {
-		s.sentText = s.text
-		return io.NopCloser(&s.sentText)
-	}
-	s.sentData = s.data
-	return io.NopCloser(&s.sentData)
-}
-
-// reader returns a new reader of the bytes.
-func (s *snapshot) reader() io.Reader {
-	if s.text.Len() > 0 {
-		return new(s.text)
-	}
-	return new(s.data)
+// reader returns a new reader of the bytes, which leaves the attempt's alone.
+func (s *snapshot) reader() *io.SectionReader {
+	return io.NewSectionReader(s.sent, s.sent.Size()-s.length, s.length)
 }
 
 func (s *snapshot) again() (io.ReadCloser, error) { return io.NopCloser(s.reader()), nil }

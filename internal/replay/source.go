@@ -14,7 +14,8 @@ import (
 type source interface {
 	// intact is false if open is sure to fail.
 	intact() bool
-	// open is not called while a Read of its last result is under way.
+	// open is not called while a Read of its last result is under way, except on a
+	// recorder, whose next cursor waits for that Read.
 	open() (io.ReadCloser, error)
 	// close releases the caller's body, unless closing a reader does.
 	close() error
