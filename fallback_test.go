@@ -129,6 +129,11 @@ func TestWhereARetryGoes(t *testing.T) {
 		assert.Equal(t, 503, roundTrip(withFallbacks(t, base, p, "https://a.test"), request(t.Context(), "POST", testURL, nil)).status)
 		assert.Equal(t, []int{1, 0, 0}, counts(base))
 	})
+	virtual(t, "not back to an origin that asked for a wait", func(t *testing.T) {
+		base := three(answer(429, "Retry-After", "60"), answer(503), nil)
+		assert.Equal(t, 4*time.Second, get(withFallbacks(t, base, p, "https://a.test"), testURL).took)
+		assert.Equal(t, []int{1, 4, 0}, counts(base))
+	})
 	virtual(t, "a hedge goes elsewhere, and shows that the primary hangs", func(t *testing.T) {
 		base := three(hang, answer(200), nil)
 		transport := withFallbacks(t, base, httpretry.Policy{HedgeAfter: time.Second / 10}, "https://a.test")
