@@ -3,7 +3,6 @@ package httpretry_test
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/http/httptest"
 	"reflect"
 	"slices"
@@ -125,25 +124,18 @@ func pageFor(t *testing.T, p httpretry.Policy) string {
 
 func TestEveryFieldOfPolicyIsWiredUp(t *testing.T) {
 	for _, f := range fieldsOf(reflect.TypeFor[httpretry.Policy](), nil) {
-		t.Run(f.String(), func(t *testing.T) {
+		virtual(t, f.String(), func(t *testing.T) {
 			var p, unset httpretry.Policy
 			yaml := f.set(t, &p)
 			f.in(&unset)
 
-			var sent *http.Request
-			transport := build(t, httpretry.Config{Hosts: map[string]httpretry.Policy{"api.test": p}, Base: step(func(req *http.Request) (*http.Response, error) {
-				sent = req
-				return answer(200)(req)
-			})})
+			transport := build(t, httpretry.Config{Base: free, Hosts: map[string]httpretry.Policy{"api.test": p}})
 			f.assertSame(t, p, transport.Status().Hosts["api.test"], "in Status")
 			assert.NotEqual(t, pageFor(t, unset), pageFor(t, p), "on the status page")
 
-			// Only the fast path hands the caller's own request to the base.
+			// A GET that allocates nothing has gone straight to the base.
 			req := request(t.Context(), "GET", testURL, nil)
-			for range 2 { // The first call learns that this base need not be traced.
-				require.Equal(t, 200, roundTrip(transport, req).status)
-			}
-			if sent == req {
+			if testing.AllocsPerRun(1, func() { _, _ = transport.RoundTrip(req) }) == 0 {
 				assert.Contains(t, onlyAfterAFailure, f[0].Name, "lost on the fast path")
 			}
 
