@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -65,6 +66,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{t: t, content: randomBytes(100_000), file: filepath.Join(t.TempDir(), "upload"), registry: prometheus.NewRegistry()}
 	require.NoError(t, os.WriteFile(s.file, s.content, 0o600))
 	s.servers = []*server{serve(t, false, s.misbehave), serve(t, true, s.misbehave)}
+	spare := serve(t, false, s.misbehave)
 	s.servers[0].base.MaxIdleConnsPerHost = 64
 	for _, p := range []httpretry.Policy{
 		{},
@@ -75,9 +77,21 @@ func TestSoak(t *testing.T) {
 			return httpretry.Decision{}
 		}},
 		{Budget: httpretry.Budget{Reserve: 1, MaxWait: 5 * time.Millisecond}},
+		{ReadAhead: 5000, StallTimeout: 30 * time.Millisecond, MaxResumes: 2},
+		{Routes: routes{"PUT /": {Name: "default", Methods: []string{}}, "GET /": {Name: "default", ReadAhead: 1}}},
+		{HedgeAfter: 10 * time.Millisecond, Fallbacks: []string{spare.URL}},
+		{Throttle: &httpretry.Throttle{Rate: 1e8, Burst: 1e5, Cost: func(r *http.Request) float64 {
+			if r.Body == nil {
+				return 1
+			}
+			n, _ := io.Copy(io.Discard, r.Body)
+			return float64(n)
+		}}},
 	} {
 		p.Backoff, p.MaxElapsed = quick, time.Second
-		s.transports = append(s.transports, build(t, httpretry.Config{Base: step(s.watch), Policy: p}))
+		hosts := map[string]httpretry.Policy{s.servers[0].Listener.Addr().String(): {Name: "default", Fallbacks: p.Fallbacks}}
+		p.Fallbacks = nil
+		s.transports = append(s.transports, build(t, httpretry.Config{Base: step(s.watch), Policy: p, Hosts: hosts}))
 		require.NoError(t, promretry.Register(s.registry, s.transports[len(s.transports)-1]))
 	}
 
@@ -166,7 +180,7 @@ func (s *soak) call(id int) {
 }
 
 func (s *soak) withBody(req *http.Request, c *soakCall, random *rand.Rand) *http.Request {
-	switch random.IntN(5) {
+	switch random.IntN(6) {
 	case 0:
 		return request(req.Context(), req.Method, req.URL.String(), bytes.NewReader(c.upload))
 	case 1:
@@ -183,6 +197,8 @@ func (s *soak) withBody(req *http.Request, c *soakCall, random *rand.Rand) *http
 			_ = w.Close()
 		}()
 		req.Body = r
+	case 5:
+		req.Body = &progress{ReadSeeker: bytes.NewReader(c.upload)}
 	case 3:
 		req.GetBody = func() (io.ReadCloser, error) { return oneShot(string(c.upload)), nil }
 		fallthrough
@@ -242,9 +258,20 @@ func (s *soak) misbehave(w http.ResponseWriter, r *http.Request, _ int) {
 		}
 	case fault < 22:
 		w = &cuttingWriter{w, int64(len(c.download)/3 + 1), new(atomic.Int64)}
+	case fault < 23:
+		w = pausingWriter{w}
 	}
 	w.Header().Set("ETag", `"v1"`)
 	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(c.download))
+}
+
+// A pausingWriter stalls between the headers and the body.
+type pausingWriter struct{ http.ResponseWriter }
+
+func (w pausingWriter) WriteHeader(status int) {
+	w.ResponseWriter.WriteHeader(status)
+	flush(w.ResponseWriter)
+	time.Sleep(50 * time.Millisecond)
 }
 
 func (s *soak) check(c *soakCall, req *http.Request, p httpretry.Policy, resp *http.Response, err error) {
@@ -255,8 +282,9 @@ func (s *soak) check(c *soakCall, req *http.Request, p httpretry.Policy, resp *h
 	hedged := p.HedgeAfter > 0 && len(responses) > 0 && (c.method == "GET" || c.method == "HEAD")
 
 	// Never the cause of an outage, and free when nothing fails.
-	assert.LessOrEqual(t, len(responses), p.MaxAttempts, name)
-	if !hedged && len(responses) > 0 && responses[0] != nil && responses[0].StatusCode == 200 && p.AttemptTimeout < 0 {
+	declined := func(err error) bool { return errors.Is(err, net.ErrClosed) } // Nothing was sent on a retired connection.
+	assert.LessOrEqual(t, len(slices.DeleteFunc(slices.Clone(errs), declined)), p.MaxAttempts, name)
+	if !hedged && len(responses) > 0 && responses[0] != nil && responses[0].StatusCode == 200 && p.AttemptTimeout < 0 && p.ReadAhead < 0 && p.Routes == nil {
 		assert.Len(t, responses, 1, name)
 	}
 
@@ -267,8 +295,8 @@ func (s *soak) check(c *soakCall, req *http.Request, p httpretry.Policy, resp *h
 		assert.True(t, ours || hedged || len(errs) > 0 && errors.Is(err, errs[len(errs)-1]), "%s: %v", name, err)
 	case hedged:
 		assert.True(t, slices.Contains(responses, resp), name)
-	default:
-		assert.Same(t, responses[len(responses)-1], resp, name)
+	default: // It is a copy if trailers could still arrive, but has the same headers.
+		assert.Equal(t, fmt.Sprintf("%p", responses[len(responses)-1].Header), fmt.Sprintf("%p", resp.Header), name)
 	}
 	if err == nil {
 		body, err := io.ReadAll(resp.Body)

@@ -73,12 +73,7 @@ type memory struct {
 }
 
 func (m *memory) RoundTrip(req *http.Request) (*http.Response, error) {
-	if m.conn != nil {
-		if trace := httptrace.ContextClientTrace(req.Context()); trace != nil {
-			trace.GotConn(httptrace.GotConnInfo{Conn: m.conn, Reused: true})
-			trace.GotFirstResponseByte()
-		}
-	}
+	m.callHooks(req)
 	if req.Body != nil {
 		_, _ = io.Copy(io.Discard, req.Body)
 		_ = req.Body.Close()
@@ -90,6 +85,15 @@ func (m *memory) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	m.ok.Body, m.ok.Request = http.NoBody, req // some libraries wrap the body
 	return m.ok, nil
+}
+
+func (m *memory) callHooks(req *http.Request) {
+	if m.conn == nil {
+		return
+	}
+	if trace := httptrace.ContextClientTrace(req.Context()); trace != nil {
+		trace.GotConn(httptrace.GotConnInfo{Conn: m.conn, Reused: true})
+	}
 }
 
 // newMemory serves one goroutine.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -85,5 +86,50 @@ func download(t *testing.T) {
 		server.Close()
 		with, without := median(speeds[0]), median(speeds[1])
 		row(fmt.Sprint(size>>20, " MiB"), verdict(t, "within 5%", with >= 0.95*without), fmt.Sprintf("%.0f MiB/s", with), fmt.Sprintf("%.0f MiB/s", without))
+	}
+}
+
+// overhead compares a call with and without us, on one kept-alive connection. The
+// two take turns call by call, so that noise falls on both alike.
+func overhead(t *testing.T) {
+	heading("One call at a time on loopback", "Call", "Target", "httpretry", "bare transport")
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		must(io.Copy(io.Discard, r.Body))
+		must(io.WriteString(w, "{}"))
+	}))
+	defer server.Close()
+	bare := server.Client()
+	clients := []*http.Client{{Transport: httpretry.Wrap(bare.Transport)}, bare}
+	file := must(os.CreateTemp(t.TempDir(), ""))
+	must(file.Write(make([]byte, 256<<20)))
+	must(0, file.Close())
+
+	for _, c := range []struct {
+		name    string
+		runs    int
+		most    float64
+		request func() *http.Request
+	}{
+		{"GET", 50_000, 1.02, func() *http.Request { return must(http.NewRequest(http.MethodGet, server.URL, nil)) }},
+		{"POST, 1 KiB", 50_000, 1.05, func() *http.Request {
+			return must(http.NewRequest(http.MethodPost, server.URL, bytes.NewReader(make([]byte, 1<<10))))
+		}},
+		{"PUT, a 256 MiB file", 21, 1.1, func() *http.Request {
+			req := must(http.NewRequest(http.MethodPut, server.URL, must(os.Open(file.Name()))))
+			req.ContentLength = 256 << 20
+			return req
+		}},
+	} {
+		took := make([][]float64, len(clients))
+		for range c.runs {
+			for i, client := range clients {
+				req, start := c.request(), time.Now()
+				read(client, req)
+				took[i] = append(took[i], float64(time.Since(start)))
+			}
+		}
+		with, without := median(took[0]), median(took[1])
+		target := fmt.Sprintf("%.3f; at most %v", with/without, c.most)
+		row(c.name, verdict(t, target, with/without <= c.most), time.Duration(with).String(), time.Duration(without).String())
 	}
 }
