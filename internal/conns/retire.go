@@ -3,6 +3,7 @@ package conns
 import (
 	"maps"
 	"net"
+	"net/http/httptrace"
 	"sync"
 	"time"
 )
@@ -163,12 +164,15 @@ func (r *record) succeeded(conn net.Conn, address string) {
 	}
 }
 
-// offered reports whether conn, which an attempt has been given, is retired. With
+// offered reports whether the connection that an attempt has been given is retired. With
 // closes, that attempt carries Close.
-func (r *record) offered(conn net.Conn, closes bool) (retired bool) {
+func (r *record) offered(info httptrace.GotConnInfo, closes bool) (retired bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	id := identity(conn)
+	id := identity(info.Conn)
+	if !info.Reused {
+		delete(r.suspects, id)
+	}
 	s := r.suspects[id]
 	switch {
 	case closes: // If that has missed its target, the target can be retired again.
