@@ -16,11 +16,12 @@
 // only when that is safe, and always with the same bytes.
 //
 // Never the cause of an outage: a dead host sees about one request per call,
-// and a blip still loses almost no calls. See [Budget].
+// however many processes call it, and a caller keeps half of its deadline. See
+// [Budget].
 //
-// Free when nothing fails: by default, a GET that succeeds allocates nothing,
-// takes no shared lock and starts no goroutine.
+// Nearly free when nothing fails: by default, a GET that succeeds takes no shared
+// lock and starts no goroutine. It pays only for a trace of its connection.
 //
-// [New] takes a [Policy] for each host, and [WithCall] adjusts a single call.
+// [New] takes a [Policy] for each host and route, and [WithCall] adjusts a single call.
 // [Do] retries any other operation in the same way.
 package httpretry
