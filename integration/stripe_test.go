@@ -126,7 +126,7 @@ func TestStripeMultipliesWithItsRetriesLeftOn(t *testing.T) {
 	t.Parallel()
 	f := newFake(t, says(503, "not JSON"))
 	config := stripeConfig(f)
-	config.HTTPClient = retrying(httpretry.Policy{Backoff: quick})
+	config.HTTPClient = retrying(httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Ratio: httpretry.Off}})
 	require.Error(t, charge(t.Context(), stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&config))), 1))
 	assert.Equal(t, 15, f.count())
 }

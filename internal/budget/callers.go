@@ -17,6 +17,10 @@ const (
 	// promptGap is the most that a worker takes between two calls, if it has nothing
 	// else to do. It allows for a busy scheduler.
 	promptGap = 10 * time.Millisecond
+
+	// promptMemory is how many starts a prompt one vouches for, itself included, so
+	// that one pause does not hide a pool.
+	promptMemory = 2
 )
 
 // callers describes the calls to one origin: how often they start, and whether
@@ -25,7 +29,8 @@ type callers struct {
 	gap       time.Duration // It is the usual time between first attempts, when nothing holds them up.
 	samples   int
 	lastStart time.Time
-	lastEnd   time.Time // A call that had failed last ended then.
+	lastEnd   time.Time // A call last succeeded then, or ended after a failure.
+	prompt    int       // It is positive while calls start as soon as others end.
 
 	failing int // It counts the calls that have had a failure and have not ended.
 	pool    int // It is the number of workers, or zero if this is no pool.
@@ -40,13 +45,16 @@ func (c *callers) look(now time.Time) {
 
 // start records a first attempt.
 func (c *callers) start(now time.Time) {
+	gap, rest := now.Sub(c.lastStart), now.Sub(c.lastEnd)
+	if c.prompt = max(c.prompt-1, 0); rest < promptGap {
+		c.prompt = promptMemory
+	}
 	// It is no pool if a call starts while every worker is busy, or if the callers
 	// spend much of their time elsewhere.
-	rest := now.Sub(c.lastEnd)
-	if c.failing >= c.pool || (c.failing == 0 && c.lastEnd.After(c.lastStart) && rest > max(promptGap, c.lastEnd.Sub(c.lastStart)/2)) {
+	elsewhere := c.failing == 0 && c.prompt == 0 && rest <= gap && rest > gap/3
+	if c.failing >= c.pool || elsewhere {
 		c.pool = 0
 	}
-	gap := now.Sub(c.lastStart)
 	if c.pool > 0 {
 		gap = min(gap, rest)
 	}
@@ -70,7 +78,7 @@ func (c *callers) leave(now time.Time) {
 
 // blocked reports whether the callers would send more at once if they were not
 // waiting, so that a retry certainly takes the place of a first attempt.
-func (c *callers) blocked() bool { return c.pool > 0 && c.gap < promptGap }
+func (c *callers) blocked() bool { return c.pool > 0 && c.prompt > 0 }
 
 // cautiousGap returns the usual gap, made longer while few calls have been seen.
 func (c *callers) cautiousGap() time.Duration {

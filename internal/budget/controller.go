@@ -94,7 +94,7 @@ type attempt struct {
 func newController(cfg Config, now time.Time) controller {
 	return controller{
 		Config: cfg, permits: float64(cfg.Reserve), runLimit: shortRun, retrySuccess: (fairNews + goodNews) / 2,
-		lastSent: now, lastUnpaid: now, spacing: 1, callers: callers{lastStart: now},
+		lastSent: now, lastUnpaid: now, spacing: 1, callers: callers{lastStart: now, prompt: 1},
 	}
 }
 
@@ -137,6 +137,7 @@ func (c *controller) succeeded(now time.Time, a attempt) {
 		c.latency.succeeded(now, now.Sub(a.sent))
 		c.experiment.observe(now, a.sent, false)
 	}
+	c.callers.lastEnd = now
 	c.run, c.stalling, c.retryFailed, c.settled = 0, false, false, c.experiment
 	c.runLimit = shortRun + int(chanceRun*c.experiment.failureRate())
 }
