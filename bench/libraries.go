@@ -38,7 +38,7 @@ var libraries = []library{
 	{"failsafe-go", func(base http.RoundTripper, _ time.Duration) http.RoundTripper {
 		return failsafehttp.NewRoundTripper(base, failsafehttp.NewRetryPolicyBuilder().Build())
 	}},
-	// As its docs recommend, with as many attempts and the same waits as ours.
+	// As its docs recommend, with as many attempts as ours, and our waits for a set Backoff.
 	{"failsafe-go, tuned", func(base http.RoundTripper, backoff time.Duration) http.RoundTripper {
 		return failsafehttp.NewRoundTripper(base, failsafehttp.NewRetryPolicyBuilder().
 			WithMaxAttempts(5).
@@ -58,8 +58,37 @@ var libraries = []library{
 const (
 	atOurs          = 0
 	atRetryablehttp = 1
+	atFailsafe      = 2
+	atTuned         = 3
 	atRehttp        = 4
 )
+
+// A contender is a column of the tables of failures.
+type contender struct {
+	name   string
+	client sim.Client
+}
+
+func (l library) contender() contender { return contender{l.name, l.client} }
+
+// contenders has ours, then the references that the scores go by, then the rest.
+var contenders = []contender{
+	libraries[atOurs].contender(),
+	{"no retries", func(base http.RoundTripper) http.RoundTripper { return base }},
+	libraries[atRetryablehttp].contender(),
+	libraries[atFailsafe].contender(),
+	{"AWS SDK", newAWSRetries},
+	libraries[atTuned].contender(),
+}
+
+const references = 4
+
+func namesOf(list []contender) (names []string) {
+	for _, c := range list {
+		names = append(names, c.name)
+	}
+	return names
+}
 
 func libraryNames() (names []string) {
 	for _, l := range libraries {

@@ -17,6 +17,11 @@ import (
 func main() {
 	testing.Main(regexp.MatchString, []testing.InternalTest{
 		{Name: "Budget", F: budget},
+		{Name: "Fleets", F: fleets},
+		{Name: "Callers", F: callers},
+		{Name: "Family", F: family},
+		{Name: "HeldOut", F: heldOut},
+		{Name: "RealServer", F: realFleet},
 		{Name: "Picture", F: picture},
 		{Name: "Sweep", F: sweep},
 		{Name: "Throttle", F: throttle},

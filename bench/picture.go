@@ -18,14 +18,14 @@ import (
 
 const picturePath = "../docs/load.png"
 
-// One for each library, from Okabe and Ito's palette for colour-blind readers.
-var colours = []color.RGBA{{0, 114, 178, 255}, {213, 94, 0, 255}, {230, 159, 0, 255}, {0, 158, 115, 255}, {204, 121, 167, 255}}
+// One for each contender shown, from Okabe and Ito's palette for colour-blind readers.
+var colours = []color.RGBA{{0, 114, 178, 255}, {120, 120, 120, 255}, {213, 94, 0, 255}, {230, 159, 0, 255}, {0, 158, 115, 255}}
 
 func picture(t *testing.T) {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	panels := [][]*plot.Plot{{
-		panel(t, sim.Restart, "A restart: 503 from 10 s to 15 s", 30),
-		panel(t, sim.Stall, "A stall: a queue stops from 10 s to 15 s", 60),
+		panel(t, sim.FleetTight, "100 clients: the server restarts from 10 s to 15 s", 60),
+		panel(t, sim.FleetStall, "100 clients: its queue stalls from 10 s to 15 s", 60),
 	}}
 	image := vgimg.NewWith(vgimg.UseWH(11*vg.Inch, 4.4*vg.Inch), vgimg.UseDPI(130))
 	tiles := draw.Tiles{Rows: 1, Cols: 2, PadX: 24, PadTop: 8, PadBottom: 8, PadLeft: 8, PadRight: 12}
@@ -48,21 +48,21 @@ func panel(t *testing.T, s sim.Scenario, title string, seconds int) *plot.Plot {
 	p.Legend.Padding = 2
 
 	var lines []plot.Plotter
-	for i, l := range libraries {
-		r := play(t, s, l.client)
+	for i, c := range contenders[:len(colours)] {
+		r := play(t, s, c.client)
 		points := make(plotter.XYs, seconds)
 		for second := range points {
 			points[second] = plotter.XY{X: float64(second), Y: float64(r.PerSecond[second])}
 		}
 		line := must(plotter.NewLine(points))
-		if line.Color, line.Width, line.StepStyle = colours[i], 1.2, plotter.PostStep; i == atOurs {
+		if line.Color, line.Width, line.StepStyle = colours[i], 1.2, plotter.PostStep; i == 0 {
 			line.Width = 3
 		}
 		lines = append([]plot.Plotter{line}, lines...) // ours on top
-		p.Legend.Add(fmt.Sprintf("%s: %.1f%% of calls fail", l.name, r.FailedPercent()), line)
+		p.Legend.Add(fmt.Sprintf("%s: %.1f%% of calls fail", c.name, r.FailedPercent()), line)
 	}
 	p.Add(lines...)
-	p.Y.Min, p.Y.Max = 0, 1800 // leaves room for the legend
+	p.Y.Min, p.Y.Max = 0, 1600 // leaves room for the legend
 	p.X.Tick.Marker, p.Y.Tick.Marker = every(5), every(200)
 	return p
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -38,6 +39,15 @@ func done(most float64) measure {
 	return seconds("done in %.4g s", func(r sim.Result) time.Duration { return r.Took }, most)
 }
 
+func lastTimeout(most float64) measure {
+	return seconds("last timeout at %.0f s", func(r sim.Result) time.Duration { return r.LastRefusal }, most)
+}
+
+// peak is the busiest second, over the rate of s's callers.
+func peak(s sim.Scenario, most float64) measure {
+	return measure{"peak %.2g×", func(r sim.Result) float64 { return float64(slices.Max(r.PerSecond)) / s.Rate }, most}
+}
+
 func play(t *testing.T, s sim.Scenario, client sim.Client) (r sim.Result) {
 	t.Helper()
 	synctest.Test(t, func(*testing.T) { r = s.Run(client) })
@@ -48,7 +58,8 @@ func play(t *testing.T, s sim.Scenario, client sim.Client) (r sim.Result) {
 func cell(t *testing.T, runs int, s sim.Scenario, client sim.Client, measures ...measure) (text string, met bool) {
 	t.Helper()
 	figures := make([][]float64, len(measures))
-	for range runs {
+	for run := range runs {
+		s.Seed = *seed + uint64(run)
 		r := play(t, s, client)
 		for i, m := range measures {
 			figures[i] = append(figures[i], m.of(r))
@@ -81,22 +92,52 @@ func compare(t *testing.T, s sim.Scenario, clients []sim.Client, measures ...mea
 	row(cells...)
 }
 
-func budget(t *testing.T) {
-	heading("Failures", append([]string{"Scenario", "Target: at most"}, libraryNames()...)...)
-	var all []sim.Client
-	for _, l := range libraries {
-		all = append(all, l.client)
+// failures starts a table that has every contender, and returns their clients.
+func failures(title string) (clients []sim.Client) {
+	heading(title, append([]string{"Scenario", "Target: at most"}, namesOf(contenders)...)...)
+	for _, c := range contenders {
+		clients = append(clients, c.client)
 	}
-	compare(t, sim.FlakyHost, all, failed(0.05), p99(1.1))
+	return clients
+}
+
+func fleets(t *testing.T) {
+	all := failures("Fleets")
+	compare(t, sim.FleetHalf, all, failed(10))
+	compare(t, sim.FleetRestart, all, failed(0.05), peak(sim.FleetRestart, 3))
+	compare(t, sim.FleetTight, all, failed(2))
+	compare(t, sim.CostlyOverload, all, failed(17))
+	compare(t, sim.FleetOverload, all, failed(21))
+	compare(t, sim.FleetStall, all, failed(13))
+	compare(t, sim.HugeFleetStall, all, failed(unbounded), lastTimeout(120))
+	compare(t, sim.FleetOutage, all, load(1.03))
+}
+
+func callers(t *testing.T) {
+	all := failures("Deadlines, handlers and pools")
+	compare(t, sim.FlakyHurried, all, failed(0.05))
+	compare(t, sim.HalfDeadHurried, all, failed(4))
+	compare(t, sim.HalfRefused, all, failed(5))
+	// The handler goes on to make two calls that take 80 ms each.
+	compare(t, sim.HurriedHandler, all, measure{"%.3g%% of its requests fail", func(r sim.Result) float64 { return r.SlowerPercent(840 * time.Millisecond) }, 1})
+	compare(t, sim.Proxy, all, seconds("slowest %.2g s", sim.Result.Slowest, 2.5))
+	compare(t, sim.Sequential, all, load(2.5))
+	compare(t, sim.PoolDeadlines, all, failed(1.28)) // That is one call for each worker, as retryablehttp loses.
+	compare(t, sim.BusyBlip, all, failed(0))
+}
+
+func budget(t *testing.T) {
+	all := failures("One client")
+	compare(t, sim.FlakyHost, all, failed(0.02), p99(0.15))
 	compare(t, sim.HalfDead, all, failed(3.7), p99(10))
 	compare(t, sim.Herd, all, failed(0), done(unbounded))
-	compare(t, sim.Restart, all, failed(0.05), measure{"%.0f retries wasted", func(r sim.Result) float64 { return float64(r.Wasted) }, 60})
+	compare(t, sim.Restart, all, failed(0.05), measure{"%.0f retries wasted", func(r sim.Result) float64 { return float64(r.Wasted) }, 60}, peak(sim.Restart, 3))
 	compare(t, sim.LongOutage, all, load(1.03), seconds("fails after %.2g s", sim.Result.MedianFailure, 0.1))
-	compare(t, sim.QuietOutage, all, load(1.3), seconds("fails after %.2g s", sim.Result.MedianFailure, unbounded))
+	compare(t, sim.QuietOutage, all, load(1.3), seconds("fails after %.2g s", sim.Result.MedianFailure, 0.1))
 	compare(t, sim.PoolOutage, all, failed(1.5))
 	compare(t, sim.Overload, all, load(1.6), failed(unbounded))
 	compare(t, sim.SlightOverload, all, load(1.5), failed(unbounded), p99(unbounded))
-	compare(t, sim.Stall, all, failed(9), seconds("last timeout at %.0f s", func(r sim.Result) time.Duration { return r.LastRefusal }, 30))
+	compare(t, sim.Stall, all, failed(9), lastTimeout(30))
 	compare(t, sim.Burst, all, failed(0), load(2.1), done(14))
 	compare(t, sim.Pool, all, failed(3.2), load(1.15))
 	compare(t, sim.Nested, all, load(13))
@@ -104,9 +145,9 @@ func budget(t *testing.T) {
 
 // sweep looks for cliffs, away from the rate and round trip of the scenarios.
 func sweep(t *testing.T) {
-	heading("Other rates and round trips", "Calls a second", "Round trip", "15% get 503", "50% get 503", "1 s outage", "5 s outage", "10 min outage")
+	heading("Other rates and round trips", "Calls a second", "Round trip", "15% get 503", "50% get 503", "1 s outage", "5 s outage", "5 min outage")
 	const s = time.Second
-	for _, rate := range []float64{1, 20, 200, 800, 5000} {
+	for _, rate := range []float64{1, 20, 200, 5000} {
 		for _, trip := range []time.Duration{time.Millisecond, s / 10, 2 * s} {
 			cells := []string{fmt.Sprint(rate), trip.String()}
 			add := func(d time.Duration, server func() sim.Server, m measure) {
@@ -121,7 +162,7 @@ func sweep(t *testing.T) {
 				lost := func(r sim.Result) float64 { return 100 * float64(r.Failed) / (rate * outage.Seconds()) }
 				add(30*s, sim.Outage(5*s, 5*s+outage), measure{"%.2g%% lost", lost, unbounded})
 			}
-			add(600*s, sim.Outage(0, 1000*s), load(unbounded))
+			add(300*s, sim.Outage(0, 1000*s), load(unbounded))
 			row(cells...)
 		}
 	}

@@ -24,6 +24,30 @@ var (
 	Nested         = Scenario{Name: "Three layers, always 503", Workers: 1, Calls: 1, Layers: 3, Server: Outage(0, ever)}
 )
 
+// The scenarios of fleets and of calls with little time.
+var (
+	FlakyHurried    = Scenario{Name: "15% get 503, 250 ms deadlines", Rate: 200, Duration: 60 * second, Deadline: second / 4, Server: Flaky(0.15, 503)}
+	HalfDeadHurried = Scenario{Name: "Half get 502, 250 ms deadlines", Rate: 200, Duration: 60 * second, Deadline: second / 4, Server: Flaky(0.5, 502)}
+	HalfRefused     = Scenario{Name: "Half get 503, 2 s deadlines", Rate: 200, Duration: 60 * second, Deadline: 2 * second, Server: Flaky(0.5, 503)}
+	FleetHalf       = Scenario{Name: "Half get 503, 30 clients", Clients: 30, Rate: 200, Duration: 60 * second, Server: Flaky(0.5, 503)}
+	FleetRestart    = Scenario{Name: "12 s restart, 100 clients", Clients: 100, Rate: 200, Duration: 40 * second, Server: Outage(10*second, 22*second)}
+	FleetTight      = Scenario{Name: "5 s restart with 30% to spare, 100 clients", Clients: 100, Rate: 200, Duration: 120 * second, Server: tight.Server}
+	CostlyOverload  = Scenario{Name: "Overload: takes 180, a refusal costs a quarter", Rate: 200, Duration: 120 * second, Server: costly.Server}
+	FleetOverload   = Scenario{Name: "The same overload, 100 clients", Clients: 100, Rate: 200, Duration: 120 * second, Server: costly.Server}
+	FleetStall      = Scenario{Name: "5 s stall, 100 clients", Clients: 100, Rate: 200, Duration: 120 * second, Timeout: second, Server: Stall.Server}
+	HugeFleetStall  = Scenario{Name: "5 s stall, 1,000 clients", Clients: 1000, Rate: 200, Duration: 120 * second, Timeout: second, Server: Stall.Server}
+	FleetOutage     = Scenario{Name: "Outage, 100 clients", Clients: 100, Rate: 200, Duration: 120 * second, Server: Outage(0, ever)}
+
+	HurriedHandler = Scenario{Name: "A handler with 1 s calls a dead backend", Rate: 50, Duration: 20 * second, InHandler: true, Deadline: second, Server: Outage(0, ever)}
+	Proxy          = Scenario{Name: "A proxy's backend is dead", Rate: 10, Duration: 30 * second, InHandler: true, Server: Outage(0, ever)}
+	Sequential     = Scenario{Name: "One call after another at a dead host", Workers: 1, Calls: 100, Server: Outage(0, ever)}
+	PoolDeadlines  = Scenario{Name: "64 workers with 30 s deadlines, 25 s outage", Workers: 64, Calls: 5000, RoundTrip: second / 5, Deadline: 30 * second, Server: Outage(second, 26*second)}
+	BusyBlip       = Scenario{Name: "5,000 calls a second, 1 s outage", Rate: 5000, Duration: 5 * second, Server: Outage(second, 2*second)}
+
+	tight  = Shedder{Capacity: 260, Burst: second / 5, Cost: 0.25, Share: During(10*second, 15*second, 0)}
+	costly = Shedder{Capacity: 180, Burst: second / 5, Cost: 0.25}
+)
+
 // The scenarios that hedging is judged by.
 var (
 	SlowTail = Scenario{Name: "3% take 2 s", Rate: 200, Duration: 60 * second, Server: Slow(0.03, 1980*time.Millisecond)}

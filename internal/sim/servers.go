@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -79,6 +80,51 @@ func Limiter(rate float64, status int, retryAfter string) func() Server {
 			tokens--
 			return ok
 		}
+	}
+}
+
+// A Shedder is a server that refuses what it has no capacity for.
+type Shedder struct {
+	Capacity float64       // It can serve this many requests a second.
+	Burst    time.Duration // It can save up the capacity of this long, or fall as far behind.
+	Cost     float64       // A refusal takes this part of a request's work.
+	Status   int           // It refuses with this; default 503.
+
+	// Share is the part of Capacity that it has at each moment. At zero it is down,
+	// and a refusal costs nothing. Nil means 1.
+	Share func(now time.Duration) float64
+}
+
+// Server returns a new server that behaves as s says.
+func (s Shedder) Server() Server {
+	refusal := Answer{Status: cmp.Or(s.Status, http.StatusServiceUnavailable)}
+	saved, updated := s.Capacity*s.Burst.Seconds(), time.Duration(0)
+	return func(now time.Duration, _ int) Answer {
+		capacity := s.Capacity
+		if s.Share != nil {
+			capacity *= s.Share(now)
+		}
+		if capacity == 0 {
+			return refusal
+		}
+		most := capacity * s.Burst.Seconds()
+		saved, updated = min(saved+capacity*(now-updated).Seconds(), max(most, 1)), now
+		if saved < 1 {
+			saved = max(saved-s.Cost, -most)
+			return refusal
+		}
+		saved--
+		return ok
+	}
+}
+
+// During returns a function of time that is value between two times, and else 1.
+func During(from, until time.Duration, value float64) func(time.Duration) float64 {
+	return func(now time.Duration) float64 {
+		if now >= from && now < until {
+			return value
+		}
+		return 1
 	}
 }
 

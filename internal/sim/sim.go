@@ -8,6 +8,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
@@ -19,18 +20,32 @@ import (
 type Scenario struct {
 	Name string
 
-	// Rate calls a second start for Duration, whatever becomes of earlier ones.
-	// Without a Rate, Workers share Calls, each making one at a time.
+	// Rate calls a second start at random for Duration, whatever becomes of earlier
+	// ones. Without a Rate, Workers share Calls, each making one at a time.
 	Rate     float64
 	Duration time.Duration
 	Workers  int
 	Calls    int
 
+	// Surge multiplies Rate at each moment. Nil means 1.
+	Surge func(now time.Duration) float64
+
+	// Clients is the size of the fleet; default 1. Each has a transport of its own, and
+	// each call goes through one at random. If they are Unequal, the nth gets about
+	// 1/n of the first's calls.
+	Clients int
+	Unequal bool
+
 	RoundTrip time.Duration // default 20ms
 	Timeout   time.Duration // after which the base transport gives up; default none
 	Deadline  time.Duration // of each call; default none
+	InHandler bool          // Each call is made as if while serving a request.
 	Layers    int           // of the client under test; default 1
-	Server    func() Server
+
+	Server func() Server
+	Shards int // If set, only one call in Shards meets Server, and the rest succeed.
+
+	Seed uint64 // It decides the arrivals, so that every library meets the same ones.
 }
 
 // Result is what callers and server saw.
@@ -53,6 +68,15 @@ func (r Result) Load() float64 { return float64(r.Requests) / float64(r.Calls) }
 // P99 is the time within which 99% of calls ended, well or not.
 func (r Result) P99() time.Duration { return quantile(r.latencies, 0.99) }
 
+// Slowest is how long the slowest call took.
+func (r Result) Slowest() time.Duration { return quantile(r.latencies, 1) }
+
+// SlowerPercent is the share of calls that took longer than d.
+func (r Result) SlowerPercent(d time.Duration) float64 {
+	slower := slices.DeleteFunc(slices.Clone(r.latencies), func(took time.Duration) bool { return took <= d })
+	return 100 * float64(len(slower)) / float64(r.Calls)
+}
+
 // MedianFailure is how long the median call that failed took.
 func (r Result) MedianFailure() time.Duration { return quantile(r.failures, 0.5) }
 
@@ -68,22 +92,31 @@ type Client func(base http.RoundTripper) http.RoundTripper
 
 // Run plays s through client.
 func (s Scenario) Run(client Client) Result {
-	w := &world{server: s.Server(), roundTrip: cmp.Or(s.RoundTrip, 20*time.Millisecond), timeout: s.Timeout, deadline: s.Deadline, start: time.Now()}
-	var transport http.RoundTripper = w
-	for range max(s.Layers, 1) {
-		transport = client(transport)
+	s.RoundTrip = cmp.Or(s.RoundTrip, 20*time.Millisecond)
+	w := &world{Scenario: s, server: s.Server(), start: time.Now()}
+	fleet := make([]http.RoundTripper, max(s.Clients, 1))
+	for i := range fleet {
+		fleet[i] = w
+		for range max(s.Layers, 1) {
+			fleet[i] = client(fleet[i])
+		}
 	}
 
 	var callers sync.WaitGroup
-	for i := range int(s.Rate * s.Duration.Seconds()) {
-		time.Sleep(time.Duration(float64(i)/s.Rate*float64(time.Second)) - time.Since(w.start))
-		callers.Go(func() { w.call(transport) })
+	random := rand.New(rand.NewPCG(s.Seed, 1))
+	for n, now := 0, time.Duration(0); s.Rate > 0 && now < s.Duration; n, now = n+1, time.Since(w.start) {
+		transport, rate := fleet[s.pickClient(random)], s.Rate
+		callers.Go(func() { w.call(transport, n) })
+		if s.Surge != nil {
+			rate *= s.Surge(now)
+		}
+		time.Sleep(seconds(random.ExpFloat64() / rate))
 	}
 	var taken atomic.Int64
-	for range s.Workers {
+	for i := range s.Workers {
 		callers.Go(func() {
-			for taken.Add(1) <= int64(s.Calls) {
-				w.call(transport)
+			for n := taken.Add(1); n <= int64(s.Calls); n = taken.Add(1) {
+				w.call(fleet[i%len(fleet)], int(n))
 			}
 		})
 	}
@@ -97,25 +130,40 @@ func (s Scenario) Run(client Client) Result {
 	return w.result
 }
 
+func (s Scenario) pickClient(random *rand.Rand) int {
+	clients := max(s.Clients, 1)
+	if s.Unequal {
+		return min(int(math.Pow(float64(clients+1), random.Float64())), clients) - 1
+	}
+	return random.IntN(clients)
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
 // A world is the network and the server, as a base transport.
 type world struct {
-	roundTrip, timeout, deadline time.Duration
-	start                        time.Time
+	Scenario
+	start time.Time
 
 	mu     sync.Mutex
 	server Server
 	result Result
 }
 
-// attemptsKey holds a count of the requests of one call, whichever library
-// makes them.
-type attemptsKey struct{}
+// A call travels in its context, so that its requests are counted whichever
+// library makes them.
+type call struct{ number, attempts int }
 
-func (w *world) call(transport http.RoundTripper) {
-	ctx := context.WithValue(context.Background(), attemptsKey{}, new(int))
-	if w.deadline > 0 {
+type callKey struct{}
+
+func (w *world) call(transport http.RoundTripper, number int) {
+	ctx := context.WithValue(context.Background(), callKey{}, &call{number: number})
+	if w.InHandler {
+		ctx = context.WithValue(ctx, http.ServerContextKey, new(http.Server))
+	}
+	if w.Deadline > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, w.deadline)
+		ctx, cancel = context.WithTimeout(ctx, w.Deadline)
 		defer cancel()
 	}
 	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://server.test/", nil)
@@ -137,10 +185,10 @@ func (w *world) call(transport http.RoundTripper) {
 }
 
 func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
-	a, timedOut := w.receive(req.Context().Value(attemptsKey{}).(*int))
-	wait := w.roundTrip + a.Delay
+	a, timedOut := w.receive(req.Context().Value(callKey{}).(*call))
+	wait := w.Scenario.RoundTrip + a.Delay
 	if timedOut {
-		wait = w.timeout
+		wait = w.Timeout
 	}
 	select {
 	case <-time.After(wait):
@@ -153,13 +201,15 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: a.Status, Header: a.Header, Body: io.NopCloser(http.NoBody), Request: req}, nil
 }
 
-func (w *world) receive(attempts *int) (a Answer, timedOut bool) {
+func (w *world) receive(c *call) (a Answer, timedOut bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now, r := time.Since(w.start), &w.result
-	*attempts++
-	a = w.server(now, *attempts)
-	timedOut = w.timeout > 0 && w.roundTrip+a.Delay > w.timeout
+	c.attempts++
+	if a = ok; c.number%max(w.Shards, 1) == 0 {
+		a = w.server(now, c.attempts)
+	}
+	timedOut = w.Timeout > 0 && w.Scenario.RoundTrip+a.Delay > w.Timeout
 
 	second := int(now / time.Second)
 	for len(r.PerSecond) <= second {
@@ -170,7 +220,7 @@ func (w *world) receive(attempts *int) (a Answer, timedOut bool) {
 	if a.Status == http.StatusOK && !timedOut {
 		return a, false
 	}
-	if r.LastRefusal = now; *attempts > 1 {
+	if r.LastRefusal = now; c.attempts > 1 {
 		r.Wasted++
 	}
 	return a, timedOut
