@@ -1,7 +1,9 @@
 package httpretry_test
 
 import (
+	"context"
 	"math"
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -45,6 +47,100 @@ func TestBackoffShapes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestUnsetBackoffOutlastsARestart(t *testing.T) {
+	for range 50 {
+		synctest.Test(t, func(t *testing.T) {
+			base := play(answer(503))
+			got := send(httpretry.Wrap(base), request(t.Context(), "GET", testURL, nil))
+			assert.Equal(t, httpretry.ReasonAttempts, got.reason)
+			assert.Less(t, base.gaps()[0], 50*time.Millisecond)
+			assert.Greater(t, got.took, 13*time.Second)
+			assert.Less(t, got.took, 18*time.Second)
+		})
+	}
+}
+
+func TestUnsetBackoffEndsOnGoodNews(t *testing.T) {
+	for name, tc := range map[string]struct {
+		backoff httpretry.Backoff
+		answer  step
+		early   bool
+	}{
+		"unset":        {httpretry.Backoff{}, answer(502), true},
+		"set":          {httpretry.Backoff{Multiplier: 3}, answer(502), false},
+		"a named wait": {httpretry.Backoff{}, answer(503, "Retry-After", "1"), false},
+		"a rate limit": {httpretry.Backoff{}, answer(429), false},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+				if n := httpretry.AttemptNumber(req.Context()); n == 1 || (req.URL.RawQuery == "unlucky" && n <= 3) {
+					if req.URL.RawQuery == "unlucky" {
+						return tc.answer(req)
+					}
+					return answer(502)(req)
+				}
+				return answer(200)(req)
+			}), httpretry.Policy{Backoff: tc.backoff})
+			var calls sync.WaitGroup
+			every(&calls, time.Second/10, 100, func(i int) {
+				if i != 30 {
+					get(transport, testURL)
+					return
+				}
+				got := get(transport, testURL+"?unlucky")
+				assert.Equal(t, 200, got.status)
+				assert.Equal(t, tc.early, got.took < time.Second, got.took)
+			})
+			calls.Wait()
+		})
+	}
+}
+
+func TestRateLimitWithoutAWaitStartsAtASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := play(answer(429))
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+		defer cancel()
+		assert.Equal(t, httpretry.ReasonDeadline, send(httpretry.Wrap(base), request(ctx, "GET", testURL, nil)).reason)
+		require.Len(t, base.gaps(), 1, "the deadline shrinks no such wait")
+		assert.InDelta(t, time.Second, base.gaps()[0], float64(time.Second/4))
+	})
+}
+
+func TestMaxElapsedCutsTheLastAdaptiveWaitShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, during(9*time.Second, answer(503), answer(200)), httpretry.Policy{MaxElapsed: 10 * time.Second})
+		assert.Equal(t, reply{status: 200, body: "body 200", took: 10 * time.Second}, get(transport, testURL))
+	})
+}
+
+func TestLongInitialIsCutOnlyByASetMax(t *testing.T) {
+	const m, off = time.Minute, httpretry.Off
+	for name, tc := range map[string]struct {
+		all, host httpretry.Backoff
+		want      time.Duration
+	}{
+		"no Max":                          {host: httpretry.Backoff{Initial: m, Jitter: off}, want: m},
+		"over a Backoff with no Max":      {httpretry.Backoff{Jitter: off}, httpretry.Backoff{Initial: m}, m},
+		"an inherited Max":                {httpretry.Backoff{Max: m / 2, Jitter: off}, httpretry.Backoff{Initial: m}, m / 2},
+		"a Max below an inherited one":    {httpretry.Backoff{Initial: m, Jitter: off}, httpretry.Backoff{Max: m / 4}, m / 4},
+		"a Max below the default Initial": {host: httpretry.Backoff{Max: time.Millisecond, Jitter: off}, want: time.Millisecond},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			transport := build(t, httpretry.Config{
+				Base: play(answer(503), answer(200)), Policy: httpretry.Policy{Backoff: tc.all},
+				Hosts: map[string]httpretry.Policy{"api.test": {Backoff: tc.host}},
+			})
+			assert.Equal(t, tc.want, get(transport, testURL).took)
+		})
+	}
+	virtual(t, "jitter spreads it both ways", func(t *testing.T) {
+		got := waits(t, httpretry.Backoff{Initial: m, Multiplier: 1}, 100)
+		assert.GreaterOrEqual(t, slices.Min(got), m/2)
+		assert.Greater(t, slices.Max(got), m)
+	})
 }
 
 func TestBackoffStaysInRange(t *testing.T) {

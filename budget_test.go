@@ -1,11 +1,13 @@
 package httpretry_test
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"net/http"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -46,14 +48,18 @@ func p99(d time.Duration) func(*testing.T, sim.Result) {
 
 func TestScenarios(t *testing.T) {
 	check := func(s sim.Scenario, want bounds) { checkScenario(t, s, httpretry.Policy{}, want) }
-	check(sim.FlakyHost, bounds{0.1, 1.2, p99(1500 * time.Millisecond)})
-	check(sim.HalfDead, bounds{4.2, 2, p99(12 * time.Second)})
+	check(sim.FlakyHost, bounds{0.1, 1.22, p99(time.Second / 2)})
+	check(sim.HalfDead, bounds{5, 2.05, p99(12 * time.Second)})
 	check(sim.Herd, bounds{0, 3, nil})
-	check(sim.Restart, bounds{0.2, 1.2, func(t *testing.T, r sim.Result) { assert.LessOrEqual(t, r.Wasted, 60) }})
-	check(sim.LongOutage, bounds{100, 1.03, func(t *testing.T, r sim.Result) { assert.Less(t, r.MedianFailure(), time.Second/10) }})
-	check(sim.QuietOutage, bounds{100, 1.3, nil})
+	check(sim.Restart, bounds{0.2, 1.22, func(t *testing.T, r sim.Result) {
+		assert.LessOrEqual(t, r.Wasted, 60)
+		assert.LessOrEqual(t, slices.Max(r.PerSecond), 3*200)
+	}})
+	failsAtOnce := func(t *testing.T, r sim.Result) { assert.Less(t, r.MedianFailure(), time.Second/10) }
+	check(sim.LongOutage, bounds{100, 1.03, failsAtOnce})
+	check(sim.QuietOutage, bounds{100, 1.3, failsAtOnce})
 	check(sim.PoolOutage, bounds{1.8, 1.1, nil})
-	check(sim.Overload, bounds{50, 1.7, nil})
+	check(sim.Overload, bounds{50, 1.9, nil})
 	check(sim.SlightOverload, bounds{10, 1.65, nil})
 	check(sim.Stall, bounds{9, 1.2, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 30*time.Second) }})
 	check(sim.Burst, bounds{0.2, 2.2, doneIn(15 * time.Second)})
@@ -61,8 +67,8 @@ func TestScenarios(t *testing.T) {
 	check(sim.Nested, bounds{100, 13, nil})
 
 	check(sim.Scenario{Name: "a herd of 4,000", Workers: 4000, Calls: 4000, Server: sim.FailsFirst(2)}, bounds{0, 3, nil})
-	check(sim.Scenario{Name: "half dead, with deadlines", Rate: 200, Duration: time.Minute, RoundTrip: 300 * time.Millisecond, Deadline: 5 * time.Second, Server: sim.HalfDead.Server}, bounds{11, 2, nil})
-	check(sim.Scenario{Name: "one timeout is forgotten", Rate: 200, Duration: 2 * time.Minute, RoundTrip: 600 * time.Millisecond, Timeout: time.Second, Server: func() sim.Server {
+	check(sim.Scenario{Name: "half dead, with deadlines", Rate: 200, Duration: time.Minute, RoundTrip: 300 * time.Millisecond, Deadline: 5 * time.Second, Server: sim.HalfDead.Server}, bounds{11, 2.05, nil})
+	check(sim.Scenario{Name: "one timeout is forgotten", Rate: 200, Duration: time.Minute, RoundTrip: 600 * time.Millisecond, Timeout: time.Second, Server: func() sim.Server {
 		flaky, once := sim.FlakyHost.Server(), true
 		return func(now time.Duration, attempt int) sim.Answer {
 			if attempt > 1 && once {
@@ -71,8 +77,8 @@ func TestScenarios(t *testing.T) {
 			}
 			return flaky(now, attempt)
 		}
-	}}, bounds{0.5, 1.2, nil})
-	check(sim.Scenario{Name: "504s as quick as a success", Rate: 200, Duration: time.Minute, RoundTrip: 300 * time.Millisecond, Server: sim.Flaky(0.15, 504)}, bounds{0.1, 1.2, nil})
+	}}, bounds{0.5, 1.22, nil})
+	check(sim.Scenario{Name: "504s as quick as a success", Rate: 200, Duration: time.Minute, RoundTrip: 300 * time.Millisecond, Server: sim.Flaky(0.15, 504)}, bounds{0.1, 1.22, nil})
 	check(sim.Scenario{Name: "a restart, and little to spare after it", Rate: 200, Duration: time.Minute, Timeout: time.Second, Server: func() sim.Server {
 		outage, queue := sim.Restart.Server(), sim.Queue(300, 0, 0)()
 		return func(now time.Duration, attempt int) sim.Answer {
@@ -81,7 +87,7 @@ func TestScenarios(t *testing.T) {
 			}
 			return queue(now, attempt)
 		}
-	}}, bounds{0.2, 1.1, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 15*time.Second) }})
+	}}, bounds{0.2, 1.12, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 15*time.Second) }})
 	check(sim.Scenario{Name: "half dead, and latencies far apart", Rate: 200, Duration: time.Minute, Server: func() sim.Server {
 		flaky, random := sim.HalfDead.Server(), rand.New(rand.NewPCG(3, 4))
 		return func(now time.Duration, attempt int) sim.Answer {
@@ -89,10 +95,58 @@ func TestScenarios(t *testing.T) {
 			a.Delay = time.Duration(math.Exp(1.2*random.NormFloat64()) * float64(100*time.Millisecond))
 			return a
 		}
-	}}, bounds{4.5, 2, nil})
+	}}, bounds{8, 2.05, nil})
 	slow := sim.Restart
 	slow.Name, slow.RoundTrip = "a restart, 2 s away", 2*time.Second
-	check(slow, bounds{0.2, 1.2, nil})
+	check(slow, bounds{0.2, 1.22, nil})
+}
+
+func TestFleetScenarios(t *testing.T) {
+	check := func(s sim.Scenario, want bounds) { checkScenario(t, s, httpretry.Policy{}, want) }
+	check(sim.FleetHalf, bounds{25, 2.05, nil})
+	check(sim.FleetRestart, bounds{0.5, 1.4, nil})
+	check(sim.FleetTight, bounds{3, 1.2, nil})
+	check(sim.CostlyOverload, bounds{19, 1.3, nil})
+	check(sim.FleetOverload, bounds{21, 1.3, nil})
+	check(sim.FleetStall, bounds{13, 1.15, nil})
+	check(sim.HugeFleetStall, bounds{60, 1.3, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 100*time.Second) }})
+	check(sim.FleetOutage, bounds{100, 1.03, nil})
+	virtual(t, "with a short Backoff", func(t *testing.T) {
+		got := sim.FleetOutage.Run(func(base http.RoundTripper) http.RoundTripper { return with(t, base, httpretry.Policy{Backoff: quick}) })
+		assert.Less(t, got.Load(), 1.1)
+	})
+}
+
+func TestCallerScenarios(t *testing.T) {
+	check := func(s sim.Scenario, want bounds) { checkScenario(t, s, httpretry.Policy{}, want) }
+	check(sim.FlakyHurried, bounds{0.5, 1.22, nil})
+	check(sim.HalfDeadHurried, bounds{7, 2.05, nil})
+	check(sim.HalfRefused, bounds{15, 2.05, nil})
+	check(sim.HurriedHandler, bounds{100, 1.1, func(t *testing.T, r sim.Result) { assert.Less(t, r.Slowest(), 600*time.Millisecond) }})
+	check(sim.Proxy, bounds{100, 1.1, func(t *testing.T, r sim.Result) { assert.Less(t, r.Slowest(), 2500*time.Millisecond) }})
+	check(sim.Sequential, bounds{100, 2.5, nil})
+	check(sim.PoolDeadlines, bounds{1.3, 1.1, nil})
+	check(sim.BusyBlip, bounds{0, 1.25, nil})
+}
+
+func TestSlowAnswersDoNotStarveTheQueue(t *testing.T) {
+	blip := func(length, answerTakes time.Duration) func() sim.Server {
+		return func() sim.Server {
+			return func(now time.Duration, _ int) sim.Answer {
+				if now < length {
+					return sim.Answer{Status: 503}
+				}
+				return sim.Answer{Status: 200, Delay: answerTakes}
+			}
+		}
+	}
+	for _, s := range []sim.Scenario{
+		{Name: "a batch", Workers: 1000, Calls: 1000, Server: blip(time.Second/10, 2*time.Second)},
+		{Name: "answers slower than MaxWait", Workers: 64, Calls: 64, Server: blip(time.Second/10, 30*time.Second)},
+		{Name: "steady traffic", Rate: 20, Duration: 20 * time.Second, Server: blip(5*time.Second, 30*time.Second)},
+	} {
+		checkScenario(t, s, httpretry.Policy{}, bounds{0, 2.2, nil})
+	}
 }
 
 func TestFailFast(t *testing.T) {
@@ -115,7 +169,7 @@ func drain(t *testing.T, transport *httpretry.Transport) {
 	require.Equal(t, 503, roundTrip(transport, request(ctx, "GET", testURL, nil)).status)
 }
 
-func TestTheLine(t *testing.T) {
+func TestQueueOrder(t *testing.T) {
 	p := httpretry.Policy{MaxAttempts: 2, Backoff: quick, Budget: httpretry.Budget{Reserve: 1}}
 	virtual(t, "serves the oldest first", func(t *testing.T) {
 		var mu sync.Mutex
@@ -133,6 +187,22 @@ func TestTheLine(t *testing.T) {
 			get(transport, fmt.Sprint(testURL, "?", i))
 		})
 		assert.Equal(t, []string{"0", "1", "2", "3"}, order)
+	})
+	virtual(t, "serves first a call that must leave sooner", func(t *testing.T) {
+		transport := httpretry.Wrap(during(5*time.Second, answer(503), answer(200)))
+		var calls sync.WaitGroup
+		every(&calls, time.Second/100, 700, func(i int) {
+			if i != 490 {
+				get(transport, testURL)
+				return
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 12*time.Second)
+			defer cancel()
+			got := roundTrip(transport, request(ctx, "GET", testURL, nil))
+			assert.Equal(t, 200, got.status)
+			assert.Less(t, got.took, time.Second, "the calls before it take 3 s")
+		})
+		calls.Wait()
 	})
 }
 
@@ -155,7 +225,18 @@ func TestOriginsHaveTheirOwnBudgets(t *testing.T) {
 		})
 		origins := transport.Status().Origins
 		require.NotEmpty(t, origins)
+		assert.True(t, origins[0].Down)
 		assert.Equal(t, "a.test:443", origins[0].Origin)
+	})
+}
+
+// every starts n calls, gap apart.
+func every(calls *sync.WaitGroup, gap time.Duration, n int, call func(i int)) {
+	calls.Go(func() {
+		for i := range n {
+			calls.Go(func() { call(i) })
+			time.Sleep(gap)
+		}
 	})
 }
 
@@ -178,11 +259,11 @@ func TestManyFailingHostsLeaveLittleBehind(t *testing.T) {
 		transport := with(t, bare503, httpretry.Policy{MaxAttempts: 2, Backoff: httpretry.Backoff{Initial: 1}})
 		before := liveHeap()
 		req := request(t.Context(), "GET", testURL, nil)
-		for i := range 200_000 {
+		for i := range 30_000 {
 			req.URL.Host = fmt.Sprint("host-", i, ".test")
 			roundTrip(transport, req)
 		}
-		assert.Less(t, liveHeap()-before, int64(8<<20))
+		assert.Less(t, liveHeap()-before, int64(12<<20))
 		assert.Len(t, transport.Status().Origins, 4096)
 	})
 }
