@@ -92,7 +92,7 @@ func TestTheDocsShowTheseRecipes(t *testing.T) {
 	code, err := os.ReadFile("recipes.go")
 	require.NoError(t, err)
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(page, -1)
-	assert.Len(t, blocks, 6)
+	assert.Len(t, blocks, 7)
 	for _, block := range blocks {
 		assert.Contains(t, string(code), string(block[1]))
 	}

@@ -47,6 +47,8 @@ func TestOpenAIKeepsItsTypedError(t *testing.T) {
 		"told not to":                {listModels, says(503, openAIError, "X-Should-Retry", "false"), 0, 1},
 		"a POST, always 503":         {chat, says(503, openAIError), 0, 1},
 		"a POST, always 429":         {chat, says(429, openAIError, "Retry-After-Ms", "20"), 0, 5},
+		"a GET, always 409":          {listModels, says(409, openAIError), 0, 5},
+		"a POST, always 409":         {chat, says(409, openAIError), 0, 1},
 		"an hour to wait":            {chat, says(429, openAIError, "Retry-After", "3600"), 0, 1},
 		"an exhausted bill":          {chat, says(429, `{"error":{"message":"no","type":"insufficient_quota"}}`), 0, 1},
 	} {

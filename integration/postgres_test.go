@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"os/user"
@@ -151,6 +153,27 @@ func TestPostgres(t *testing.T) {
 		require.ErrorIs(t, errs[0], syscall.ECONNREFUSED)
 		assert.Equal(t, "53300", sqlState(errs[1]))
 	})
+}
+
+func TestPgxConnectTimeoutIsRetried(t *testing.T) {
+	// The kernel completes the dial, and nobody answers the handshake.
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = silent.Close() })
+	config, err := pgx.ParseConfig(dsn("admin", silent.Addr().String()))
+	require.NoError(t, err)
+	config.ConnectTimeout = 20 * time.Millisecond
+
+	policy := preset.SQL()
+	policy.MaxAttempts = 3
+	r, err := httpretry.NewRetrier(httpretry.Config{Policy: policy})
+	require.NoError(t, err)
+	errs, err := do(t, r, func(ctx context.Context) error {
+		_, err := pgx.ConnectConfig(ctx, config)
+		return fmt.Errorf("transfer: %w", err)
+	})
+	assert.True(t, pgconn.Timeout(err), err)
+	assert.Len(t, errs, 3)
 }
 
 // testTransfers moves money between a few accounts, locking them in any order.

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/anthropics/anthropic-sdk-go/v2"
+	anthropicoption "github.com/anthropics/anthropic-sdk-go/v2/option"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/google/go-github/v93/github"
 	"github.com/openai/openai-go/v3"
@@ -32,9 +34,7 @@ func retrying(policy httpretry.Policy) *http.Client {
 }
 
 func newStripe(key string, config stripe.BackendConfig) *stripe.Client {
-	policy := preset.Stripe()
-	policy.AttemptTimeout = 80 * time.Second
-	config.HTTPClient = retrying(policy)
+	config.HTTPClient = retrying(preset.Stripe())
 	config.MaxNetworkRetries = stripe.Int64(0)
 	return stripe.NewClient(key, stripe.WithBackends(stripe.NewBackendsWithConfig(&config)))
 }
@@ -45,6 +45,14 @@ func newGitHub(opts ...github.ClientOptionsFunc) (*github.Client, error) {
 
 func newOpenAI(opts ...option.RequestOption) openai.Client {
 	return openai.NewClient(append(opts, option.WithHTTPClient(retrying(preset.OpenAI())), option.WithMaxRetries(0))...)
+}
+
+func newAnthropic(opts ...anthropicoption.RequestOption) anthropic.Client {
+	return anthropic.NewClient(append(opts,
+		anthropicoption.WithHTTPClient(retrying(preset.Anthropic())),
+		anthropicoption.WithMaxRetries(0),
+		anthropicoption.WithRequestTimeout(24*time.Hour), // its default of 10 minutes would include the queue
+	)...)
 }
 
 func newS3(options s3.Options) *s3.Client {

@@ -32,7 +32,7 @@ const (
 type buckets struct {
 	all   [len(ratelimit.Buckets{})]bucket
 	began time.Time // The first request was made then.
-	known bool      // There has been a response.
+	known bool      // A response has shown which buckets there are, if any.
 
 	sent       load      // It sums all that was sent.
 	group      load      // It is what sent was when the latest group of requests began.
@@ -114,7 +114,9 @@ func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained
 	if b == nil {
 		return false, false
 	}
-	news, b.known = !b.known, true
+	if !b.known && (a.Result == Served || a.Buckets != nil) {
+		news, b.known = true, true
+	}
 	if a.Result == Served {
 		b.caution *= cautionDecay
 		b.testedAt = time.Time{}
