@@ -214,3 +214,24 @@ func TestStoreUpFollowsSetPolicies(t *testing.T) {
 		assert.Equal(t, []httpretry.EventKind{httpretry.EventStoreDown, httpretry.EventStoreUp}, []httpretry.EventKind{<-kinds, <-kinds})
 	})
 }
+
+// A rate is learned all along, but applies only while the Store is down.
+func TestStoreThatFailsAfterAPauseHoldsNoCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := new(fakeStore)
+		p := httpretry.Policy{MaxAttempts: 1, Throttle: &httpretry.Throttle{Rate: 1000, Store: store}}
+		transport := with(t, closedFor(time.Second, 429), p)
+		for range 1000 {
+			get(transport, testURL)
+		}
+		store.mu.Lock()
+		store.stalled = true
+		store.mu.Unlock()
+		for range 3 {
+			got := get(transport, testURL)
+			assert.Equal(t, 200, got.status)
+			assert.Less(t, got.took, time.Second)
+		}
+		time.Sleep(2 * time.Second)
+	})
+}

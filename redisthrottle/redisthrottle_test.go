@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -132,7 +134,7 @@ func TestOneRoundTripARequest(t *testing.T) {
 	for range 100 {
 		require.NoError(t, get(transport))
 	}
-	assert.InDelta(t, 100, commands.Load(), 5) // a turn that was slept through is booked again
+	assert.InDelta(t, 100, commands.Load(), 5) // a slot that was slept through is booked again
 }
 
 func TestRedisFails(t *testing.T) {
@@ -210,4 +212,24 @@ func BenchmarkRedis(b *testing.B) {
 		}
 	})
 	b.ReportMetric((cpu()-before)*1e6/float64(b.N), "redis-µs/op")
+}
+
+func TestTheDocumentedPermissionsAreEnough(t *testing.T) {
+	page, err := os.ReadFile("../docs/fleet.md")
+	require.NoError(t, err)
+	rule := regexp.MustCompile(`(?m)^ACL SETUSER .*`).Find(page)
+	port := daemon.Port(t)
+	startRedis(t, port)
+	output, err := daemon.Command(t, "redis-cli", append([]string{"-p", port}, strings.Fields(string(rule))...)...).CombinedOutput()
+	require.NoError(t, err)
+	require.Equal(t, "OK\n", string(output))
+
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port, Username: "httpretry", Password: "password"})
+	t.Cleanup(func() { _ = client.Close() })
+	store := redisthrottle.New(client)
+	require.NoError(t, store.Pause(t.Context(), "key", time.Minute))
+	wait, err := store.Book(t.Context(), "key", time.Second, time.Hour)
+	require.NoError(t, err)
+	assert.Greater(t, wait, 30*time.Second)
+	assert.ErrorContains(t, client.Del(t.Context(), "key").Err(), "NOPERM")
 }

@@ -101,7 +101,8 @@ func (e *estimator) timeFor(n float64, now time.Time) time.Duration {
 // take counts a request that has wanted to go since joined.
 func (e *estimator) take(weight float64, joined, now time.Time) {
 	if rate := e.at(now); rate > 0 {
-		e.next = startOf(e.next, joined, now).Add(seconds(weight / rate))
+		// A request that went early, because the rate did not apply to it, leaves no debt.
+		e.next = earliest(startOf(e.next, joined, now), now).Add(seconds(weight / rate))
 	}
 	r := &e.run
 	if r.began.IsZero() {
