@@ -1,20 +1,14 @@
 package budget
 
 import (
+	"math"
 	"net/url"
 	"strings"
 )
 
-const (
-	// pathGroups is how many groups an origin's paths are hashed into. It keeps an
-	// account small, and a dead path rarely shares a group with a busy one.
-	pathGroups = 128
-
-	// deadAfter is how many times a group must fail, with no success of its own and
-	// with others' in between, to count as dead. Chance does that once in 250 times
-	// when half of all attempts fail.
-	deadAfter = 8
-)
+// pathGroups is how many groups an origin's paths are hashed into. It keeps an
+// account small, and a dead path rarely shares a group with a busy one.
+const pathGroups = 128
 
 // pathGroup hashes u's path with FNV-1a. It leaves out segments that have a digit,
 // since those are mostly identifiers.
@@ -54,8 +48,10 @@ func (p *paths) failed(group uint8) {
 	word, bit := &p.counted[group/64], uint64(1)<<(group%64)
 	if *word&bit == 0 {
 		*word |= bit
-		p.failures[group] = min(p.failures[group]+1, deadAfter)
+		p.failures[group] = min(p.failures[group], math.MaxUint8-1) + 1
 	}
 }
 
-func (p *paths) dead(group uint8) bool { return p.failures[group] >= deadAfter }
+// dead reports whether a group has failed far more often in a row than chance
+// explains, at an origin where chance explains runLimit.
+func (p *paths) dead(group uint8, runLimit int) bool { return int(p.failures[group]) >= 2*runLimit }

@@ -39,14 +39,17 @@ func (t *Ticket) Plan(r Retry) (Plan, Refusal) {
 		return backoff(r, 0)
 	}
 	var q *queue
-	var now time.Time
+	now := r.Now
 	if t.attached() {
-		q, now = t.lock()
+		q = t.queue
+		q.account.mu.Lock()
 	} else if a := t.table.lock(t.key()); a != nil {
-		now = time.Now()
 		a.touch(now)
 		q = t.attach(a, now)
 		q.callers.start(now) // The call has moved here, and is new to this origin.
+		if q.run == 0 {
+			r.Number = 1 // Its failures elsewhere are no reason to wait long here.
+		}
 	} else {
 		return Plan{Wait: r.Wait, Granted: true}, 0 // It has moved to an origin with no trouble.
 	}

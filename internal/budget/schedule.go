@@ -28,6 +28,7 @@ type Retry struct {
 	Exempt      bool // The retry needs no permit.
 	InHandler   bool // The call is made while serving a request.
 
+	Now      time.Time
 	TimeLeft time.Duration // The retry must start within this time.
 	Patience time.Duration // The adaptive waits and the queue may take this much more.
 }
