@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -24,10 +25,11 @@ import (
 // A cluster is three real servers behind a balancer that gives each new connection
 // to the next. The network is in memory, so that time can be virtual.
 type cluster struct {
-	url   string
-	pool  *http.Transport
-	dials atomic.Int32
-	start time.Time
+	url     string
+	pool    *http.Transport
+	dials   atomic.Int32
+	start   time.Time
+	balance func(dial int) (replica int)
 }
 
 type pipeListener struct {
@@ -57,7 +59,7 @@ type replica func(w http.ResponseWriter, r *http.Request, number int)
 
 func newCluster(t *testing.T, protocol string, h replica) *cluster {
 	t.Helper()
-	c := &cluster{start: time.Now()}
+	c := &cluster{start: time.Now(), balance: func(dial int) int { return dial % 3 }}
 	var listeners []pipeListener
 	var h2c http.Protocols
 	h2c.SetUnencryptedHTTP2(true)
@@ -91,7 +93,7 @@ func newCluster(t *testing.T, protocol string, h replica) *cluster {
 	c.pool.MaxIdleConnsPerHost = 100
 	c.pool.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		ours, theirs := net.Pipe()
-		listeners[(c.dials.Add(1)-1)%3].conns <- theirs
+		listeners[c.balance(int(c.dials.Add(1)-1))].conns <- theirs
 		return ours, nil
 	}
 	return c
@@ -206,13 +208,30 @@ func TestHungReplicaIsLeft(t *testing.T) {
 	})
 }
 
+func TestConnectionThatNetHTTPHasLeftCostsNoHealthyOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, "h2c", firstHangs)
+		c.balance = func(dial int) int { return min(dial, 1) }
+		transport := httpretry.Wrap(c.pool)
+		inParallel(400, func(i int) { // The first 250 fill the connection that hangs.
+			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
+			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+			defer cancel()
+			roundTrip(transport, request(ctx, "GET", c.url, nil))
+		})
+		assert.Equal(t, 200, get(transport, c.url).status)
+		assert.LessOrEqual(t, c.dials.Load(), int32(3))
+	})
+}
+
 func TestVeryFirstCallGetsPastASickReplica(t *testing.T) {
 	eachClusterProtocol(t, func(t *testing.T, protocol string) {
 		c := newCluster(t, protocol, firstAnswers(503))
+		c.balance = func(dial int) int { return dial / 3 } // It is unlucky three times.
 		transport := httpretry.Wrap(c.pool)
 		assert.Equal(t, 200, get(transport, c.url).status)
 		require.Len(t, transport.Status().Retired, 1)
-		assert.Equal(t, 1, transport.Status().Retired[0].Count)
+		assert.Positive(t, transport.Status().Retired[0].Count)
 		time.Sleep(2 * time.Minute)
 		assert.Empty(t, transport.Status().Retired)
 	})

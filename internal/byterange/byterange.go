@@ -46,11 +46,8 @@ func Begin(resp *http.Response) (Representation, Span, error) {
 // Ask sets the headers of a request for want.
 func (r Representation) Ask(h http.Header, want Span) {
 	h.Set("If-Range", r.validator)
-	if want.End == r.length {
-		h.Set("Range", fmt.Sprintf("bytes=%d-", want.Start))
-	} else {
-		h.Set("Range", fmt.Sprintf("bytes=%d-%d", want.Start, want.End-1))
-	}
+	// Some servers do not understand a range with no end.
+	h.Set("Range", fmt.Sprintf("bytes=%d-%d", want.Start, want.End-1))
 }
 
 // Continues returns the bytes that resp holds, if they are the start of want.

@@ -27,10 +27,10 @@ const protocolSlots = 256
 // an origin, with the protocol in its lowest bits.
 type protocols [protocolSlots]atomic.Uint64
 
-func (ps *protocols) slot(origin uint64) *atomic.Uint64 { return &ps[origin>>32%protocolSlots] }
+func slot(origin uint64) uint64 { return origin >> 32 % protocolSlots }
 
 func (ps *protocols) of(origin uint64) protocol {
-	if entry := ps.slot(origin).Load(); entry&^protocolBits == origin&^protocolBits {
+	if entry := ps[slot(origin)].Load(); entry&^protocolBits == origin&^protocolBits {
 		return protocol(entry & protocolBits)
 	}
 	return unknown
@@ -42,7 +42,17 @@ func (ps *protocols) learn(origin uint64, resp *http.Response) {
 		p = http1
 	}
 	if ps.of(origin) != p {
-		ps.slot(origin).Store(origin&^protocolBits | uint64(p))
+		ps[slot(origin)].Store(origin&^protocolBits | uint64(p))
+	}
+}
+
+// noteLatest writes only when the connection changes, which over HTTP/2 is seldom.
+func (table *Table) noteLatest(origin uint64, conn net.Conn) {
+	if table.protocols.of(origin) == http1 {
+		return
+	}
+	if latest, id := &table.latest[slot(origin)], identity(conn).pointer; latest.Load() != id {
+		latest.Store(id)
 	}
 }
 

@@ -54,16 +54,17 @@ type record struct {
 	tokens    float64
 	failedAt  time.Time
 	recovery  float64
-	closeNext bool   // The next attempt is to carry Request.Close.
-	target    connID // That is meant for this connection.
+	closeNext bool // The next attempt is to carry Request.Close.
+	alone     bool // No attempt has started since the last that carried it.
 	retired   Retirements
 }
 
 type suspect struct {
-	streak  int
-	retired bool
-	closing bool // It is retired by Request.Close.
-	since   time.Time
+	streak      int
+	since       time.Time
+	retired     bool
+	multiplexed bool
+	closing     bool // A request with Close has been meant for it, at since.
 }
 
 func newRecord(origin string) *record {
@@ -79,6 +80,8 @@ type failure struct {
 	address   string
 	fresh     bool // The connection has never had a success.
 	exclusive bool // It is HTTP/1.
+	latest    bool // It is the one that net/http last chose.
+	closes    bool // The attempt carried Close.
 }
 
 func (r *record) failed(f failure) {
@@ -98,17 +101,22 @@ func (r *record) failed(f failure) {
 	id := identity(f.conn)
 	s := r.suspects[id]
 	if s.retired {
+		// A lone caller's next attempt will dial. If it carries Close too, each of its
+		// attempts reaches another replica, and not every second one.
+		if f.closes && !f.exclusive && r.alone && r.spend(now) {
+			r.addresses[f.address], r.closeNext = now, true
+		}
 		return
 	}
 	if s.streak > 0 {
 		r.recovery -= r.recovery / recoveryWindow
 	}
-	s.streak, s.since = s.streak+1, now
+	s.streak, s.since, s.multiplexed = s.streak+1, now, !f.exclusive
 	if r.condemns(s, f) {
 		r.addresses[f.address] = now
-		if s.retired = r.tokens >= 1 && (f.exclusive || !r.closeNext); s.retired {
-			s.closing = !f.exclusive
-			r.retire(id, f.exclusive, now)
+		// If net/http has moved on to another connection, Close would hit that one.
+		if s.retired = r.spend(now); s.retired && s.multiplexed && f.latest {
+			s.closing, r.closeNext = true, true
 		}
 	}
 	r.suspects[id] = s
@@ -124,19 +132,18 @@ func (r *record) condemns(s suspect, f failure) bool {
 	return f.fresh || s.streak >= streakIfSick
 }
 
-// retire leaves an HTTP/1 connection for the next attempt that is offered it to
-// close. HTTP/2 gives no such chance, but takes no new streams on a connection
-// once a request with Close has used it, and lets the running ones finish.
-func (r *record) retire(id connID, exclusive bool, now time.Time) {
-	r.tokens--
-	if !exclusive {
-		r.closeNext, r.target = true, id
+// spend takes a token for a retirement, if there is one.
+func (r *record) spend(now time.Time) bool {
+	if r.tokens < 1 {
+		return false
 	}
+	r.tokens--
 	if r.retired.Count == 0 {
 		r.retired.Since = now
 	}
 	r.retired.Count++
 	r.retired.Last = now
+	return true
 }
 
 // trim keeps the maps small. A suspect that has not failed for long is closed or
@@ -164,9 +171,11 @@ func (r *record) succeeded(conn net.Conn, address string) {
 	}
 }
 
-// offered reports whether the connection that an attempt has been given is retired. With
-// closes, that attempt carries Close.
-func (r *record) offered(info httptrace.GotConnInfo, closes bool) (retired bool) {
+// offered reports whether the attempt should close the connection that it has been
+// given, unused. That is how an HTTP/1 connection is retired. HTTP/2 gives no such
+// chance, but takes no new streams on a connection once a request with Close has
+// used it, and lets the running ones finish. With closes, the attempt is one.
+func (r *record) offered(info httptrace.GotConnInfo, closes bool) (decline bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id := identity(info.Conn)
@@ -174,23 +183,20 @@ func (r *record) offered(info httptrace.GotConnInfo, closes bool) (retired bool)
 		delete(r.suspects, id)
 	}
 	s := r.suspects[id]
-	switch {
-	case closes: // If that has missed its target, the target can be retired again.
-		delete(r.suspects, r.target)
-		r.suspects[id] = suspect{retired: true, closing: true, since: time.Now()}
-	case s.closing && time.Since(s.since) > closingTakes:
-		delete(r.suspects, id)
+	unclosed := s.retired && s.multiplexed && (!s.closing || time.Since(s.since) > closingTakes)
+	if closes || unclosed {
+		r.suspects[id] = suspect{retired: true, multiplexed: true, closing: true, since: time.Now()}
+		r.closeNext = r.closeNext || !closes
 	}
-	return s.retired && !s.closing
+	return s.retired && !s.multiplexed
 }
 
 // takeClose reports whether the attempt that is starting is to carry Close.
 func (r *record) takeClose() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	closes := r.closeNext
-	r.closeNext = false
-	return closes
+	r.alone, r.closeNext = r.closeNext, false
+	return r.alone
 }
 
 // avoided returns the addresses that have lately failed, and when.
