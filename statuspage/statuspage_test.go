@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
@@ -102,7 +103,48 @@ func TestIsBounded(t *testing.T) {
 		require.NoError(t, json.Unmarshal(fetch(h, "GET", "/?format=json", "").Body.Bytes(), &doc))
 		assert.Equal(t, []int{200, 100, 201, 50, 100}, []int{len(doc.Origins), doc.MoreOrigins, len(doc.Policies), doc.MorePolicies, len(doc.Events)})
 		assert.Less(t, fetch(h, "GET", "/", "").Body.Len(), 256<<10)
+		assert.Contains(t, text(t, h), "300 origins degraded")
 	})
+}
+
+// A snapshot is a source with more trouble than a test could cause in good time.
+type snapshot httpretry.Status
+
+func (s snapshot) Status() httpretry.Status { return httpretry.Status(s) }
+
+func TestEveryListIsBoundedAndEscaped(t *testing.T) {
+	const rows = 250
+	s := snapshot{Metrics: map[string]httpretry.Metrics{}, Policy: httpretry.Policy{Routes: map[string]httpretry.Policy{}}}
+	for _, host := range manyHosts(rows, 10_000) {
+		name := "<script>" + host
+		s.Origins = append(s.Origins, httpretry.OriginStatus{Origin: name, Route: name})
+		s.Quotas = append(s.Quotas, httpretry.QuotaStatus{Origin: name, Policy: name})
+		s.Retired = append(s.Retired, httpretry.RetiredStatus{Origin: name})
+		s.Fallbacks = append(s.Fallbacks, httpretry.FallbackStatus{Host: name, Route: name, Using: name})
+		s.Metrics[name], s.Policy.Routes[name] = httpretry.Metrics{Waiting: 1}, httpretry.Policy{Name: name}
+	}
+	s.Origins[rows-1].Down, s.Quotas[rows-1].PausedUntil = true, time.Now()
+	h := statuspage.New(s)
+
+	body := fetch(h, "GET", "/?format=json", "").Body.String()
+	for _, list := range []string{"Origins", "Quotas", "Retired", "Fallbacks", "Metrics", "Routes"} {
+		assert.Contains(t, body, `"more`+list+`":50`)
+	}
+	html := fetch(h, "GET", "/", "").Body.String()
+	assert.NotContains(t, html, "<script")
+	assert.NotContains(t, html+body, strings.Repeat("h", 300))
+	assert.Regexp(t, "Down .* Quota paused", text(t, h), "the worst rows come last in the snapshot")
+}
+
+func TestShowsRoutes(t *testing.T) {
+	transport, err := httpretry.New(httpretry.Config{Hosts: map[string]httpretry.Policy{"api.test": {Routes: map[string]httpretry.Policy{
+		"POST /search": {Name: "search", Methods: []string{"POST"}, Statuses: []int{}, Budget: httpretry.Budget{Reserve: 5}},
+	}}}})
+	require.NoError(t, err)
+	h := statuspage.New(transport)
+	assert.Contains(t, text(t, h), "api.test no difference POST /search policy search budget reserve 5 methods POST statuses none")
+	assert.Contains(t, fetch(h, "GET", "/?format=json", "").Body.String(),
+		`"routes":[{"pattern":"POST /search","name":"search","settings":{"budget":"reserve 5","methods":"POST","statuses":"none"}}]`)
 }
 
 func TestShowsARetrier(t *testing.T) {

@@ -1,165 +1,155 @@
 package statuspage
 
 import (
-	"fmt"
-	"maps"
+	"cmp"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/httpretry/httpretry"
 )
 
-const (
-	maxRows = 200
-	maxText = 260 // a host name and a port
-)
+// maxRows bounds each list, since a crawler can be in trouble with thousands of hosts.
+const maxRows = 200
 
-// A view is what both formats show.
+// A view is what both formats show. Each More field counts the rows that were left out.
 type view struct {
-	Time         time.Time `json:"time"`
-	Origins      []origin  `json:"origins"`
-	MoreOrigins  int       `json:"moreOrigins,omitempty"`
-	Policies     []policy  `json:"policies"`
-	MorePolicies int       `json:"morePolicies,omitempty"`
-	Events       []event   `json:"events"`
+	Time          time.Time  `json:"time"`
+	Origins       []origin   `json:"origins"`
+	MoreOrigins   int        `json:"moreOrigins,omitempty"`
+	Quotas        []quota    `json:"quotas"`
+	MoreQuotas    int        `json:"moreQuotas,omitempty"`
+	Fallbacks     []fallback `json:"fallbacks"`
+	MoreFallbacks int        `json:"moreFallbacks,omitempty"`
+	Retired       []retired  `json:"retired"`
+	MoreRetired   int        `json:"moreRetired,omitempty"`
+	Metrics       []metrics  `json:"metrics"`
+	MoreMetrics   int        `json:"moreMetrics,omitempty"`
+	Policies      []policy   `json:"policies"`
+	MorePolicies  int        `json:"morePolicies,omitempty"`
+	MoreRoutes    int        `json:"moreRoutes,omitempty"`
+	Events        []event    `json:"events"`
+
+	Summary summary `json:"-"`
 }
 
 type origin struct {
-	Origin  string  `json:"origin"`
-	Down    bool    `json:"down"`
-	Free    float64 `json:"free"`
-	Held    int     `json:"held"`
-	Waiting int     `json:"waiting"`
+	Origin  string    `json:"origin"`
+	Route   string    `json:"route,omitempty"`
+	Down    bool      `json:"down"`
+	Since   time.Time `json:"since,omitzero"`
+	Cause   string    `json:"cause,omitempty"`
+	Free    float64   `json:"free"`
+	Held    int       `json:"held"`
+	Waiting int       `json:"waiting"`
 }
 
-type policy struct {
-	Host     string            `json:"host"` // empty for every other host
-	Name     string            `json:"name"`
-	Settings map[string]string `json:"settings"`
-
-	Own map[string]string `json:"-"` // the settings that differ from every other host's
+type quota struct {
+	Origin      string    `json:"origin"`
+	Policy      string    `json:"policy"`
+	Since       time.Time `json:"since,omitzero"`
+	PausedUntil time.Time `json:"pausedUntil,omitzero"`
+	Rate        float64   `json:"rate,omitempty"`
+	Waiting     int       `json:"waiting"`
 }
 
-type event struct {
-	Time    time.Time           `json:"time"`
-	Kind    httpretry.EventKind `json:"kind"`
-	Resume  bool                `json:"resume,omitempty"`
-	Policy  string              `json:"policy"`
-	Method  string              `json:"method,omitempty"`
-	Host    string              `json:"host,omitempty"`
-	Attempt int                 `json:"attempt"`
-	Status  int                 `json:"status,omitempty"`
-	Cause   string              `json:"cause,omitempty"`
-	Wait    string              `json:"wait"`
-	Reason  httpretry.Reason    `json:"reason,omitempty"`
+type fallback struct {
+	Host  string    `json:"host"`
+	Route string    `json:"route,omitempty"`
+	Using string    `json:"using"`
+	Since time.Time `json:"since"`
 }
+
+type retired struct {
+	Origin string    `json:"origin"`
+	Count  int       `json:"count"`
+	Since  time.Time `json:"since"`
+	Last   time.Time `json:"last"`
+}
+
+type metrics struct {
+	Policy string `json:"policy"`
+	counts
+}
+
+// counts has the fields of httpretry.Metrics.
+type counts struct {
+	SuccessfulWithoutRetry int64                      `json:"successfulWithoutRetry"`
+	SuccessfulWithRetry    int64                      `json:"successfulWithRetry"`
+	FailedWithoutRetry     int64                      `json:"failedWithoutRetry"`
+	FailedWithRetry        int64                      `json:"failedWithRetry"`
+	Retries                map[string]int64           `json:"retries,omitempty"`
+	Failures               map[string]int64           `json:"failures,omitempty"`
+	BodyFailures           map[string]int64           `json:"bodyFailures,omitempty"`
+	Stops                  map[httpretry.Reason]int64 `json:"stops,omitempty"`
+	WaitSeconds            float64                    `json:"waitSeconds"`
+	Waiting                int                        `json:"waiting"`
+}
+
+func (c counts) Failed() int64 { return c.FailedWithoutRetry + c.FailedWithRetry }
 
 func newView(s httpretry.Status) view {
-	v := view{Time: time.Now().UTC(), Origins: []origin{}, Events: []event{}}
-	for _, o := range firstRows(s.Origins, &v.MoreOrigins) {
-		v.Origins = append(v.Origins, origin{clip(o.Origin), o.Down, math.Floor(o.Free*10) / 10, o.Held, o.Waiting})
-	}
+	v := view{Time: time.Now().UTC(), Summary: summarize(s)}
 
-	common := settings(s.Policy)
-	v.Policies = []policy{{"", clip(s.Policy.Name), common, common}}
-	for _, host := range firstRows(slices.Sorted(maps.Keys(s.Hosts)), &v.MorePolicies) {
-		all := settings(s.Hosts[host])
-		own := maps.Clone(all)
-		maps.DeleteFunc(own, func(name, value string) bool { return common[name] == value })
-		v.Policies = append(v.Policies, policy{clip(host), clip(s.Hosts[host].Name), all, own})
-	}
+	// What stops calls altogether must not be among the rows that are left out.
+	origins := toFront(s.Origins, func(o httpretry.OriginStatus) bool { return o.Down })
+	quotas := toFront(s.Quotas, func(q httpretry.QuotaStatus) bool { return !q.PausedUntil.IsZero() })
 
-	for _, e := range s.Recent {
-		v.Events = append(v.Events, event{
-			e.Time.UTC(), e.Kind, e.Resume, clip(e.Policy), clip(e.Method), clip(e.Host),
-			e.Attempt, e.Status, e.Cause, e.Wait.Round(time.Millisecond).String(), e.Reason,
-		})
-	}
+	v.Origins = rows(origins, &v.MoreOrigins, func(o httpretry.OriginStatus) origin {
+		return origin{clip(o.Origin), clip(o.Route), o.Down, o.Since.UTC(), o.Cause, math.Floor(o.Free*10) / 10, o.Held, o.Waiting}
+	})
+	v.Quotas = rows(quotas, &v.MoreQuotas, func(q httpretry.QuotaStatus) quota {
+		return quota{clip(q.Origin), clip(q.Policy), q.Since.UTC(), q.PausedUntil.UTC(), q.Rate, q.Waiting}
+	})
+	v.Fallbacks = rows(s.Fallbacks, &v.MoreFallbacks, func(f httpretry.FallbackStatus) fallback {
+		return fallback{clip(f.Host), clip(f.Route), clip(f.Using), f.Since.UTC()}
+	})
+	v.Retired = rows(s.Retired, &v.MoreRetired, func(r httpretry.RetiredStatus) retired {
+		return retired{clip(r.Origin), r.Count, r.Since.UTC(), r.Last.UTC()}
+	})
+	v.Metrics = firstRows(usedPolicies(s.Metrics), &v.MoreMetrics)
+	v.addPolicies(s)
+	v.Events = rows(s.Recent, new(int), newEvent)
 	return v
 }
 
-func firstRows[T httpretry.OriginStatus | string](rows []T, more *int) []T {
-	*more = max(len(rows)-maxRows, 0)
-	return rows[:len(rows)-*more]
+// usedPolicies lists the policies that have had a call, those with the most failures first.
+func usedPolicies(all map[string]httpretry.Metrics) []metrics {
+	used := []metrics{}
+	for name, m := range all {
+		if c := counts(m); c.SuccessfulWithoutRetry+c.SuccessfulWithRetry+c.Failed() > 0 || c.Waiting > 0 {
+			used = append(used, metrics{clip(name), c})
+		}
+	}
+	slices.SortFunc(used, func(a, b metrics) int {
+		return cmp.Or(cmp.Compare(b.Failed(), a.Failed()), cmp.Compare(a.Policy, b.Policy))
+	})
+	return used
 }
 
-// settings uses the names of a policy file.
-func settings(p httpretry.Policy) map[string]string {
-	s := map[string]string{
-		"maxAttempts": orOff(p.MaxAttempts),
-		"backoff": fmt.Sprintf("initial %v, max %v, multiplier %v, jitter %s",
-			p.Backoff.Initial, p.Backoff.Max, p.Backoff.Multiplier, orOff(p.Backoff.Jitter)),
-		"maxElapsed":         orOff(p.MaxElapsed),
-		"attemptTimeout":     orOff(p.AttemptTimeout),
-		"statuses":           list(p.Statuses),
-		"methods":            list(p.Methods),
-		"idempotencyHeaders": list(p.IdempotencyHeaders),
-		"notApplied":         list(p.NotApplied),
-		"replayBuffer":       orOff(p.ReplayBuffer),
-		"hedgeAfter":         orOff(p.HedgeAfter),
-		"readAhead":          orOff(p.ReadAhead),
-		"stallTimeout":       orOff(p.StallTimeout),
-		"fallbacks":          list(p.Fallbacks),
-		"routes":             list(slices.Sorted(maps.Keys(p.Routes))),
-		"maxResumes":         orOff(p.MaxResumes),
-		"budget":             "off",
-		"throttle":           "off",
-		"classify":           "none",
-	}
-	if b := p.Budget; b.Ratio != httpretry.Off {
-		s["budget"] = fmt.Sprintf("ratio %v, reserve %d, maxWait %s", b.Ratio, b.Reserve, orOff(b.MaxWait))
-	}
-	if t := p.Throttle; t != nil && t.Rate != httpretry.Off {
-		if s["throttle"] = fmt.Sprint(t.Rate, " a second"); t.Rate == 0 {
-			s["throttle"] = "learned rate"
-		}
-		if t.Burst != 0 {
-			s["throttle"] += fmt.Sprint(", burst ", t.Burst)
-		}
-		if t.MaxWait != 0 {
-			s["throttle"] += fmt.Sprint(", maxWait ", t.MaxWait)
-		}
-		if t.Cost != nil {
-			s["throttle"] += ", own cost"
-		}
-		if t.Tokens != nil {
-			s["throttle"] += ", follows tokens"
-		}
-		if t.Key != nil {
-			s["throttle"] += ", own key"
-		}
-		if t.Store != nil {
-			s["throttle"] += ", shared"
+// toFront returns all with the urgent rows first, and otherwise in the same order.
+func toFront[T any](all []T, urgent func(T) bool) []T {
+	var front, rest []T
+	for _, row := range all {
+		if urgent(row) {
+			front = append(front, row)
+		} else {
+			rest = append(rest, row)
 		}
 	}
-	if p.Backoff == (httpretry.Backoff{}) {
-		s["backoff"] = "adaptive"
-	}
-	if p.Classify != nil {
-		s["classify"] = "set"
-	}
-	return s
+	return append(front, rest...)
 }
 
-func orOff[T ~int | ~int64 | float64](n T) string {
-	if n == httpretry.Off {
-		return "off"
-	}
-	return fmt.Sprint(n)
+func firstRows[T any](all []T, more *int) []T {
+	*more = max(len(all)-maxRows, 0)
+	return all[:len(all)-*more]
 }
 
-func list[T int | string](items []T) string {
-	if len(items) == 0 {
-		return "none"
+// rows converts the first rows of all. It never returns nil, which JSON shows as null.
+func rows[From, To any](all []From, more *int, convert func(From) To) []To {
+	converted := []To{}
+	for _, row := range firstRows(all, more) {
+		converted = append(converted, convert(row))
 	}
-	return clip(strings.Trim(fmt.Sprint(items), "[]"))
-}
-
-func clip(s string) string {
-	if len(s) > maxText {
-		return strings.ToValidUTF8(s[:maxText], "") + "…"
-	}
-	return s
+	return converted
 }
