@@ -12,7 +12,7 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
-func TestQueriesNameOnlyWhatExists(t *testing.T) {
+func TestQueriesAndDocsMatchTheMetrics(t *testing.T) {
 	transport := with(t, play(file(alphabet, "", 5), answer(503)), httpretry.Policy{Backoff: quick})
 	get(transport, testURL)
 	get(transport, testURL)
@@ -39,6 +39,12 @@ func TestQueriesNameOnlyWhatExists(t *testing.T) {
 		}
 		for _, name := range names {
 			assert.True(t, exists[name], "%s names %s", file, name)
+		}
+		if file == "deploy/alerts.yml" {
+			continue // Not every metric deserves an alert.
+		}
+		for _, family := range families {
+			assert.Contains(t, names, family.GetName(), "%s leaves out a metric", file)
 		}
 	}
 }
