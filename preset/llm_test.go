@@ -178,3 +178,22 @@ func BenchmarkPrompt(b *testing.B) {
 		}
 	}
 }
+
+func TestBatchAfterOtherTraffic(t *testing.T) {
+	for name, tokensBefore := range map[string]float64{"light use": 80_000, "a limit that was higher": 4e6} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := &llmtest.Server{Anthropic: true, Requests: 500, Tokens: tokensBefore, ReadsLate: true}
+				transport := over(t, roundTripper(func(req *http.Request) (*http.Response, error) { return server.RoundTrip(req) }), preset.Anthropic())
+				for range 300 {
+					post(t.Context(), transport, promptBody(llmtest.BatchModel, strings.Repeat("the ", 1500)))
+				}
+				server = &llmtest.Server{Anthropic: true, Requests: 500, Tokens: 80_000, ReadsLate: true}
+				post(t.Context(), transport, promptBody(llmtest.BatchModel, "hello"))
+				got := server.Run(120, 120, func(model, text string) bool { return post(t.Context(), transport, promptBody(model, text)) })
+				assert.Zero(t, got.Lost, got)
+				assert.LessOrEqual(t, got.Refused, 0.1, got)
+			})
+		})
+	}
+}

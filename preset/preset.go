@@ -73,5 +73,12 @@ func mentions(a httpretry.Attempt, texts ...string) bool {
 
 // quotaOf names a quota by the host, the credentials and whatever else divides it.
 func quotaOf(req *http.Request, parts ...string) string {
-	return strings.Join(append(parts, strings.ToLower(req.URL.Host), req.URL.User.String(), req.Header.Get("Authorization")), "\x00")
+	var buf [256]byte
+	name := buf[:0]
+	for _, part := range parts {
+		name = append(append(name, part...), 0)
+	}
+	name = append(append(name, strings.ToLower(req.URL.Host)...), 0)
+	name = append(append(name, req.URL.User.String()...), 0)
+	return string(append(name, req.Header.Get("Authorization")...))
 }

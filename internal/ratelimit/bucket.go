@@ -44,10 +44,14 @@ var bucketHeaders = [...]bucketNames{
 	anthropicTotal: anthropic("Tokens", InputTokens, anthropicRounding),
 }
 
-const anthropicInput, anthropicTotal = 5, 6
+const (
+	anthropicPrefix = "Anthropic-Ratelimit-"
+	// These are places in bucketHeaders.
+	anthropicInput, anthropicTotal = 5, 6
+)
 
 func anthropic(name string, unit Unit, rounding float64) bucketNames {
-	prefix := "Anthropic-Ratelimit-" + name
+	prefix := anthropicPrefix + name
 	return bucketNames{prefix + "-Limit", prefix + "-Remaining", prefix + "-Reset", unit, rounding}
 }
 

@@ -28,7 +28,7 @@ type Quota struct {
 // ReadQuota reads the quota headers of a response, unless it came from a cache.
 func ReadQuota(h http.Header) Quota {
 	q := Quota{Remaining: math.Inf(1)}
-	if len(h) == 0 || cached(h) {
+	if !mentionsQuota(h) || cached(h) {
 		return q
 	}
 	for _, names := range windowHeaders {
@@ -51,6 +51,16 @@ func ReadQuota(h http.Header) Quota {
 		q.readDraft(value, h)
 	}
 	return q
+}
+
+// mentionsQuota is one pass over h, which is quicker than a lookup of each name.
+func mentionsQuota(h http.Header) bool {
+	for name := range h {
+		if strings.HasPrefix(name, "X-Rate") || strings.HasPrefix(name, "Ratelimit") || strings.HasPrefix(name, anthropicPrefix) {
+			return true
+		}
+	}
+	return false
 }
 
 // cached reports whether the counts in h are those of some earlier request. Go's

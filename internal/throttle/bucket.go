@@ -39,6 +39,8 @@ const (
 	// fifth attempt survives an estimate that was five times too low.
 	retryGrowth = 1.5
 
+	// A bucket this high may have overflowed, which hides what was taken from it.
+	nearlyFull = 0.9
 	// A bucket this low explains a refusal, whatever the request was thought to need.
 	nearlyEmpty = 0.1
 )
@@ -65,13 +67,21 @@ type reading struct {
 	sent      float64 // We had sent this many units by then.
 }
 
-func newBucket(r ratelimit.Bucket, sent load, began, now time.Time) bucket {
-	k := bucket{unit: r.Unit, limit: r.Limit, rate: r.Limit / usualWindow.Seconds(), at: now}
-	k.level, k.last = r.Limit-k.units(sent), reading{at: began, remaining: r.Limit}
-	if k.unit == ratelimit.InputTokens { // What our requests cannot have used was gone before.
-		k.last.remaining = min(r.Limit, r.Remaining+2*sent.tokens)
-	}
+// newBucket returns a bucket that is first heard of in the response to t.
+func newBucket(r ratelimit.Bucket, t *Ticket, now time.Time) bucket {
+	k := bucket{unit: r.Unit, limit: r.Limit, rate: r.Limit / usualWindow.Seconds(), at: now, knownSince: now}
+	k.last = reading{t.sent, r.Remaining, k.units(t.position.own)}
 	return k
+}
+
+// rewind makes a new bucket account for all that was sent since began, when it was
+// probably full. The first requests then already correct the estimates.
+func (k *bucket) rewind(sent load, began time.Time) {
+	full := k.limit
+	if k.unit == ratelimit.InputTokens { // What our requests cannot have used was gone before.
+		full = min(full, k.last.remaining+2*sent.tokens)
+	}
+	k.level, k.last = k.limit-k.units(sent), reading{at: began, remaining: full}
 }
 
 // units returns our estimate of a load. For output that is only a count of requests.
@@ -169,8 +179,10 @@ func (k *bucket) learnScale(r ratelimit.Bucket, t *Ticket, charged bool) {
 	}
 	if sent := k.units(t.position.own); sent > k.last.sent {
 		before := k.last.remaining + k.rate*t.sent.Sub(k.last.at).Seconds()
-		k.counted += min(before, k.limit) - r.Remaining
-		k.estimated += sent - k.last.sent
+		if before <= k.limit || r.Remaining <= nearlyFull*k.limit {
+			k.counted += min(before, k.limit) - r.Remaining
+			k.estimated += sent - k.last.sent
+		}
 		k.last = reading{t.sent, r.Remaining, sent}
 	}
 	if charged && (k.counted > memory*k.limit || k.estimated > memoryIfCached*k.limit) {

@@ -114,9 +114,8 @@ func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained
 	if b == nil {
 		return false, false
 	}
-	if !b.known && (a.Result == Served || a.Buckets != nil) {
-		news, b.known = true, true
-	}
+	first := !b.known && (a.Result == Served || a.Buckets != nil)
+	news, b.known = first, b.known || first
 	if a.Result == Served {
 		b.caution *= cautionDecay
 		b.testedAt = time.Time{}
@@ -131,8 +130,9 @@ func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained
 		}
 		k := &b.all[i]
 		if k.limit != report.Limit {
-			*k, news = newBucket(report, b.sent, b.began, now), true
-			k.knownSince = now
+			if *k, news = newBucket(report, t, now), true; first {
+				k.rewind(b.sent, b.began)
+			}
 		}
 		k.observe(report, t, b.sent, a.Result == Served || a.Result == Failed, now)
 		if a.Result == Limited && k.explains(report, t.load) {

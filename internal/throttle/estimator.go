@@ -31,6 +31,10 @@ const (
 	// the next opens, the calls that have waited must go quickly.
 	longWindow = 15 * time.Second
 
+	// Calls that were told to wait add up to this much jitter. After a long pause a
+	// first guess does not grow until they are back, or they would find the quota spent.
+	stragglers = 5 * time.Second
+
 	// A count that has been this high is a real quota, and not a constant.
 	leastQuota = 4
 	// A quota is nearly spent when what remains would last this long.
@@ -154,4 +158,7 @@ func (e *estimator) restart(paused, resumed time.Time, limited bool) {
 	}
 	e.rate, e.confirmed = max(rate, leastRate), confirmed
 	e.since, e.next, e.run = resumed, resumed, run{began: resumed, last: resumed}
+	if !confirmed && resumed.Sub(paused) >= longWindow {
+		e.since = resumed.Add(stragglers)
+	}
 }

@@ -8,7 +8,8 @@ import (
 // A limiter is the state of one quota, in this process. Its methods expect mu to
 // be held, unless they take it.
 type limiter struct {
-	key Key
+	key     Key
+	created time.Time
 
 	mu       sync.Mutex
 	queue    queue
@@ -32,6 +33,9 @@ type limiter struct {
 	since          time.Time
 }
 
+// now reads only the monotonic clock, which takes half as long as time.Now.
+func (l *limiter) now() time.Time { return l.created.Add(time.Since(l.created)) }
+
 // configure adopts the settings of the newest call, so that new policies also
 // reach the calls that are waiting.
 func (l *limiter) configure(t *Ticket, now time.Time) {
@@ -53,10 +57,13 @@ func (l *limiter) configure(t *Ticket, now time.Time) {
 func (l *limiter) advance(now time.Time) {
 	switch p := &l.pause; {
 	case !p.open():
-	case p.testing() && !now.Before(p.testEnds) && p.testEnds.Before(p.until):
+	case p.testing() && !now.Before(p.testEnds) && p.testEnds.Before(p.until) && !p.contested:
 		l.lift(now)
 	case !now.Before(p.until):
 		l.resume(p.until, p.cause != outage && p.cause != heard)
+	case p.testing() && p.contested:
+		p.testEnds = time.Time{} // Whatever becomes of that test, it will not lift the pause.
+		l.review(now)
 	}
 }
 

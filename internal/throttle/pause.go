@@ -74,7 +74,7 @@ func (p *pause) hold(d time.Duration, why cause, latency time.Duration, now time
 // confirm notes that another call was refused too.
 func (p *pause) confirm(now time.Time) {
 	p.testGap = min(max(testGrowth*p.testGap, firstTestGap), longestTestGap)
-	p.confirmed, p.contested, p.nextTest = true, p.testing(), now.Add(p.testGap)
+	p.confirmed, p.contested, p.nextTest = true, p.contested || p.testing(), now.Add(p.testGap)
 }
 
 // disprove notes that a test was served. A real limit serves one now and then, so
@@ -92,6 +92,8 @@ func (p *pause) testAt(wasRefused, wouldFail, expected bool, now time.Time) time
 		return p.until
 	case wouldFail && !p.confirmed && (!wasRefused || p.cause == guessedLimit):
 		return now
+	case !wouldFail && p.cause == guessedLimit && p.until.Sub(p.since) <= shortestGuess:
+		return p.until // Only a series of refusals makes such a pause.
 	case wasRefused, !wouldFail && ((expected && p.cause != guessedLimit) || p.cause == heard) && p.until.Sub(now) <= shortPause:
 		return p.until
 	case !wouldFail && p.nextTest.After(p.since) && p.until.Sub(p.nextTest) < shortestTest:

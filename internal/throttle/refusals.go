@@ -14,8 +14,10 @@ const (
 	noiseRatio       = 3
 	noiseLasts       = 5 * time.Minute
 	noiseForgiveness = 2
-	// A sample of the successes ends at this many that follow a refusal.
+	// A sample of the successes ends at this many that follow a refusal. It lasts
+	// longer than most windows, within which successes come in bursts.
 	sampleRecoveries = 4
+	shortestSample   = 2 * time.Second
 	// relief is a streak of successes that one refusal in five rarely leaves.
 	relief = 16
 
@@ -66,7 +68,7 @@ func (r *refusals) served(now time.Time) (noise bool) {
 	}
 	if s.began.IsZero() {
 		*s = sample{began: now}
-	} else if s.recoveries++; s.recoveries >= sampleRecoveries && now.After(s.began) {
+	} else if s.recoveries++; s.recoveries >= sampleRecoveries && now.Sub(s.began) >= shortestSample {
 		rate := float64(s.served) / now.Sub(s.began).Seconds()
 		*s, r.best, noise = sample{began: now}, max(r.best, rate), rate < r.best/noiseRatio
 	}

@@ -32,11 +32,12 @@ type Config struct {
 
 // A Ticket is one call's use of a quota. Only the call's goroutine may use it.
 type Ticket struct {
-	table  *Table
-	key    Key
-	config Config
-	health *storeHealth // It is nil without a Store.
-	load   load
+	table   *Table
+	key     Key
+	limiter *limiter // It is the one that the key had when it was last used.
+	config  Config
+	health  *storeHealth // It is nil without a Store.
+	load    load
 
 	// These are about the attempts so far.
 	sent     time.Time // The last was sent then.
@@ -57,7 +58,23 @@ func (table *Table) Ticket(key Key, config Config, cost, tokens float64) Ticket 
 // MoveTo makes the next attempts draw on the quota with this key.
 func (t *Ticket) MoveTo(key Key) {
 	if key != t.key {
-		t.key, t.refusals, t.test = key, 0, false
+		t.key, t.limiter, t.refusals, t.test = key, nil, 0, false
+	}
+}
+
+// lock returns the key's limiter, locked. The table may drop one between two uses.
+func (t *Ticket) lock() *limiter {
+	for {
+		if t.limiter == nil {
+			t.limiter = t.table.find(t.key)
+		}
+		l := t.limiter
+		if l.mu.Lock(); !l.dropped {
+			l.used = true
+			return l
+		}
+		l.mu.Unlock()
+		t.limiter = nil
 	}
 }
 
@@ -68,7 +85,8 @@ func (t *Ticket) TryAcquire(x Caller) bool { return t.acquire(x, false) }
 func (t *Ticket) Acquire(x Caller) bool { return t.acquire(x, true) }
 
 func (t *Ticket) acquire(x Caller, patient bool) bool {
-	l, now := t.table.lock(t.key), time.Now()
+	l := t.lock()
+	now := l.now()
 	l.configure(t, now)
 	l.advance(now)
 	if l.pause.open() || (t.load.cost > 0 && (l.queue.len() > 0 || l.slot(t, now).After(now))) {
@@ -105,7 +123,7 @@ func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
 	}()
 	for {
 		l.mu.Lock()
-		now := time.Now()
+		now := l.now()
 		s := step{done: true}
 		if patient || !l.pause.open() {
 			s = l.next(x, w, now)
@@ -127,7 +145,8 @@ func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
 // it calls for that. It reports whether the response is a rate limit whose retry
 // the throttle will hold back, so that no budget need.
 func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
-	l, now := t.table.lock(t.key), time.Now()
+	l := t.lock()
+	now := l.now()
 	pause := l.answered(x, t, a, now)
 	if a.Result == Limited {
 		l.proven = l.proven || t.table.trustsNewKey(now)
