@@ -149,7 +149,7 @@ func (s *memoryStore) Pause(_ context.Context, key string, d time.Duration) erro
 
 func TestStoreConformance(t *testing.T) {
 	store := new(memoryStore)
-	throttletest.Run(t, func() httpretry.Store { return store })
+	throttletest.RunVirtually(t, func() httpretry.Store { return store })
 }
 
 func TestSlowStoreFailsNoCall(t *testing.T) {

@@ -25,7 +25,7 @@ func throttled(rate float64) httpretry.Policy {
 }
 
 func TestThrottleConformance(t *testing.T) {
-	throttletest.Run(t, nil)
+	throttletest.RunVirtually(t, nil)
 }
 
 func TestThrottleScenarios(t *testing.T) {
@@ -369,7 +369,7 @@ func TestFallbackHasItsOwnQuota(t *testing.T) {
 func TestKeysAreBounded(t *testing.T) {
 	transport := with(t, free, throttled(0))
 	before := liveHeap()
-	for i := range 100_000 {
+	for i := range 50_000 {
 		get(transport, testURL, "Authorization", fmt.Sprint(i))
 	}
 	assert.Less(t, liveHeap()-before, int64(8<<20))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,7 +23,17 @@ import (
 // If connect is nil, it checks the memory of one Transport.
 func Run(t *testing.T, connect func() httpretry.Store) {
 	t.Helper()
-	t.Run("a stated rate is shared", func(t *testing.T) {
+	check(connect, func(name string, f func(*testing.T)) { t.Run(name, f) })
+}
+
+// RunVirtually is Run in virtual time, for a Store that does no I/O.
+func RunVirtually(t *testing.T, connect func() httpretry.Store) {
+	t.Helper()
+	check(connect, func(name string, f func(*testing.T)) { t.Run(name, func(t *testing.T) { synctest.Test(t, f) }) })
+}
+
+func check(connect func() httpretry.Store, run func(string, func(*testing.T))) {
+	run("a stated rate is shared", func(t *testing.T) {
 		f := newFleet(t, connect, httpretry.Throttle{Rate: 100})
 		start := time.Now()
 		f.burst(60)
@@ -31,7 +42,7 @@ func Run(t *testing.T, connect func() httpretry.Store) {
 		}
 		assert.Len(t, f.arrivals(), 60)
 	})
-	t.Run("a burst and costs are shared", func(t *testing.T) {
+	run("a burst and costs are shared", func(t *testing.T) {
 		f := newFleet(t, connect, httpretry.Throttle{Rate: 500, Burst: 100, Cost: func(*http.Request) float64 { return 10 }})
 		start := time.Now()
 		f.burst(40)
@@ -39,26 +50,26 @@ func Run(t *testing.T, connect func() httpretry.Store) {
 			assert.GreaterOrEqual(t, at.Sub(start), time.Duration(i-10)*20*time.Millisecond)
 		}
 	})
-	t.Run("a burst does not wait", func(t *testing.T) {
+	run("a burst does not wait", func(t *testing.T) {
 		f := newFleet(t, connect, httpretry.Throttle{Rate: 0.001, Burst: 6})
 		f.burst(6)
 		require.ErrorIs(t, f.call(t.Context(), 0, f.tenant), httpretry.ErrThrottled)
 	})
 	for name, throttle := range map[string]httpretry.Throttle{"stated": {Rate: 1000, Burst: 400}, "learned": {}} {
-		t.Run("a pause holds everyone at a "+name+" rate", func(t *testing.T) {
+		run("a pause holds everyone at a "+name+" rate", func(t *testing.T) {
 			f := newFleet(t, connect, throttle)
 			start := time.Now()
 			f.refuse(2, "0.5")
 			f.burst(6)
 			assert.GreaterOrEqual(t, f.arrivals()[2].Sub(start), 499*time.Millisecond)
 		})
-		t.Run("a pause that rests on one call lifts at a "+name+" rate", func(t *testing.T) {
+		run("a pause that rests on one call lifts at a "+name+" rate", func(t *testing.T) {
 			f := newFleet(t, connect, throttle)
 			f.refuse(1, "600")
 			f.burst(30)
 		})
 	}
-	t.Run("a long pause refuses calls unsent, of that tenant only", func(t *testing.T) {
+	run("a long pause refuses calls unsent, of that tenant only", func(t *testing.T) {
 		f := newFleet(t, connect, httpretry.Throttle{})
 		f.refuse(2, "600")
 		for process := range f.processes {
@@ -72,7 +83,7 @@ func Run(t *testing.T, connect func() httpretry.Store) {
 		}
 		assert.Len(t, f.arrivals(), 1+2*len(f.processes))
 	})
-	t.Run("calls that give up leave their slots to others", func(t *testing.T) {
+	run("calls that give up leave their slots to others", func(t *testing.T) {
 		f := newFleet(t, connect, httpretry.Throttle{Rate: 5})
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(100*time.Millisecond, cancel)
