@@ -87,6 +87,29 @@ func TestPause(t *testing.T) {
 		}
 		assert.LessOrEqual(t, base.count(), 12)
 	})
+	virtual(t, "is not tested by a call that can wait and cannot be repeated", func(t *testing.T) {
+		spent := answer(200, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "30")
+		transport := with(t, play(spent, closedFor(30*time.Second, 429)), throttled(0))
+		for range 3 {
+			assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil)).status)
+		}
+	})
+	virtual(t, "is not announced to the call that is about to test it", func(t *testing.T) {
+		var announced atomic.Int32
+		transport := build(t, httpretry.Config{
+			Base: closedFor(100*time.Second, 429, "X-Should-Retry", "false"), Policy: throttled(0),
+			OnEvent: func(_ context.Context, e httpretry.Event) {
+				if e.Kind == httpretry.EventWaiting {
+					announced.Add(1)
+				}
+			},
+		})
+		for range 3 {
+			assert.Less(t, get(transport, testURL).took, time.Second)
+			time.Sleep(time.Second / 10)
+		}
+		assert.Zero(t, announced.Load())
+	})
 	virtual(t, "does not follow from one call's own wait", func(t *testing.T) {
 		p := throttled(0)
 		p.Classify = func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{Wait: time.Hour} }

@@ -37,7 +37,7 @@ func (l *limiter) answered(x Caller, t *Ticket, a *Answer, now time.Time) time.D
 	if t.test {
 		l.pause.testEnds = time.Time{}
 	}
-	wasUnknown, explained := l.buckets.answered(t, a, now)
+	news, explained := l.buckets.answered(t, a, now)
 
 	var wait time.Duration
 	var why cause
@@ -74,7 +74,7 @@ func (l *limiter) answered(x Caller, t *Ticket, a *Answer, now time.Time) time.D
 	}
 
 	p := &l.pause
-	if wasUnknown || p.open() != before.open() || p.testing() != before.testing() || p.confirmed != before.confirmed ||
+	if news || p.open() != before.open() || p.testing() != before.testing() || p.confirmed != before.confirmed ||
 		p.until.Sub(before.until) > reviewAfter {
 		l.review(now)
 	}

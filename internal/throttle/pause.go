@@ -83,21 +83,31 @@ func (p *pause) disprove() { p.testGap, p.nextTest = p.testGap/(testGrowth*testG
 
 func (p *pause) close() { p.since, p.testEnds, p.contested = time.Time{}, time.Time{}, false }
 
-// testAt returns when a call may test the pause. If that is never, it returns
-// the end of the pause. A call that would otherwise fail has nothing to lose.
-// expected says that calls are known to be near a real limit.
-func (p *pause) testAt(wasRefused, wouldFail, expected bool, now time.Time) time.Time {
-	switch {
-	case p.testing():
+// testAt returns when w may test the pause. If that is never, it returns the end
+// of the pause. nearLimit says that calls are known to be near a real limit.
+func (p *pause) testAt(w *waiter, nearLimit bool, now time.Time) time.Time {
+	wasRefused, scheduled := w.ticket.refusals > 0, earliest(p.nextTest, p.until)
+	if p.testing() {
 		return p.until
-	case wouldFail && !p.confirmed && (!wasRefused || p.cause == guessedLimit):
-		return now
-	case !wouldFail && p.cause == guessedLimit && p.until.Sub(p.since) <= shortestGuess:
-		return p.until // Only a series of refusals makes such a pause.
-	case wasRefused, !wouldFail && ((expected && p.cause != guessedLimit) || p.cause == heard) && p.until.Sub(now) <= shortPause:
-		return p.until
-	case !wouldFail && p.nextTest.After(p.since) && p.until.Sub(p.nextTest) < shortestTest:
-		return p.until // Waits are rounded up, so a test this late would prove nothing.
 	}
-	return earliest(p.nextTest, p.until)
+	if !w.outlasts(p.until, now) { // The call has nothing to lose.
+		switch {
+		case !p.confirmed && (!wasRefused || p.cause == guessedLimit):
+			return now
+		case wasRefused:
+			return p.until
+		}
+		return scheduled
+	}
+
+	likely := p.cause == heard || (nearLimit && p.cause != guessedLimit)
+	switch {
+	case wasRefused, !w.survivesRefusal:
+	case likely && p.until.Sub(now) <= shortPause:
+	case p.cause == guessedLimit && p.until.Sub(p.since) <= shortestGuess: // Only a series of refusals makes such a pause.
+	case p.nextTest.After(p.since) && p.until.Sub(p.nextTest) < shortestTest: // Waits are rounded up, so a test this late proves nothing.
+	default:
+		return scheduled
+	}
+	return p.until
 }

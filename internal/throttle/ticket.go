@@ -13,6 +13,8 @@ type Caller interface {
 	Patience(latency time.Duration) (queue, pause time.Duration)
 	// Wait blocks until ready, for at most d. ok is false if the caller gave up.
 	Wait(ready <-chan struct{}, d time.Duration) (came, ok bool)
+	// SurvivesRefusal reports whether the call would be retried after a 429.
+	SurvivesRefusal() bool
 	// Throttled announces a wait of about d.
 	Throttled(d time.Duration)
 	// Label returns the call's origin and the name of its policy.
@@ -105,6 +107,7 @@ func (t *Ticket) acquire(x Caller, patient bool) bool {
 		queue, pause = min(queue, storeTimeout), 0
 	}
 	w := &waiter{ticket: t, joined: now, deadline: now.Add(queue), longestPause: pause, wake: make(chan struct{}, 1)}
+	w.survivesRefusal = x.SurvivesRefusal()
 	l.label(x, now)
 	l.join(w, now)
 	if t.health != nil && l.bookings.hurry(x.Context(), now) {
