@@ -165,6 +165,7 @@ func TestEachWayToFailHasItsCauseAndItsLine(t *testing.T) {
 		"unknown_host": fail(&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}),
 		"tls":          fail(&tls.CertificateVerificationError{Err: errBoom}),
 		"throttled":    answer(200),
+		"permanent":    fail(httpretry.Permanent(io.EOF)),
 	} {
 		virtual(t, cause, func(t *testing.T) {
 			var logs bytes.Buffer
@@ -175,7 +176,7 @@ func TestEachWayToFailHasItsCauseAndItsLine(t *testing.T) {
 				roundTrip(transport, request(ctx, "POST", testURL, nil))
 			}
 			assert.Equal(t, map[string]int64{cause: 1}, transport.Metrics()["default"].Failures)
-			assert.Equal(t, cause != "404", regexp.MustCompile("level=WARN .* cause="+cause).Match(logs.Bytes()), logs.String())
+			assert.Equal(t, cause != "404" && cause != "permanent", regexp.MustCompile("level=WARN .* cause="+cause).Match(logs.Bytes()), logs.String())
 		})
 	}
 }
@@ -209,5 +210,27 @@ func TestRootImportsLittle(t *testing.T) {
 		pkg, module, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 		assert.Contains(t, []string{"", "github.com/httpretry/httpretry", "github.com/hashicorp/go-cleanhttp"}, module, pkg)
 		assert.NotContains(t, []string{"expvar", "net/http/pprof", "regexp", "text/template", "testing"}, pkg, "it mounts a handler, or weighs too much")
+	}
+}
+
+func TestThrottledRetryIsAnnouncedOnlyWhenItIsSent(t *testing.T) {
+	for name, tc := range map[string]struct {
+		rate  float64
+		first step
+		want  string
+	}{
+		"no slot in time": {0.001, answer(503), "waiting 1s, gave_up 1s"},
+		"a rate limit":    {0, answer(429, "Retry-After", "100"), "waiting 1m40s, retry 0s, success 1m40s"},
+		"no limit":        {0, answer(503), "retry 1s, success 1s"},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			var events []string
+			p := throttled(tc.rate)
+			p.Backoff = second
+			get(build(t, httpretry.Config{Base: play(tc.first, answer(200)), Policy: p, OnEvent: func(_ context.Context, e httpretry.Event) {
+				events = append(events, fmt.Sprint(e.Kind, " ", e.Wait))
+			}}), testURL)
+			assert.Equal(t, tc.want, strings.Join(events, ", "))
+		})
 	}
 }
