@@ -288,9 +288,13 @@ func (c *cipher) Read(p []byte) (int, error) {
 	return n, err
 }
 
-type noSeek struct{ io.Reader }
+// A noSeek answers every Seek in the same way, and does nothing.
+type noSeek struct {
+	io.Reader
+	err error
+}
 
-func (noSeek) Seek(int64, int) (int64, error) { return 0, errBoom }
+func (s noSeek) Seek(int64, int) (int64, error) { return 0, s.err }
 
 func TestSeekers(t *testing.T) {
 	virtual(t, "that give other bytes are never sent whole again", func(t *testing.T) {
@@ -300,9 +304,11 @@ func TestSeekers(t *testing.T) {
 		assert.Empty(t, base.bodies[1])
 	})
 	virtual(t, "that cannot seek after all are recorded", func(t *testing.T) {
-		base := play(answer(503), answer(200))
-		roundTrip(httpretry.Wrap(base), request(t.Context(), "PUT", testURL, noSeek{strings.NewReader("pay")}))
-		assert.Equal(t, []string{"pay", "pay"}, base.bodies)
+		for _, err := range []error{nil, errBoom} {
+			base := play(answer(503), answer(200))
+			roundTrip(httpretry.Wrap(base), request(t.Context(), "PUT", testURL, noSeek{strings.NewReader("pay"), err}))
+			assert.Equal(t, []string{"pay", "pay"}, base.bodies)
+		}
 	})
 	virtual(t, "are closed once, and a file inside NopCloser not at all", func(t *testing.T) {
 		p, f := &progress{ReadSeeker: strings.NewReader("pay")}, tempFile(t, []byte("pay"), 0)

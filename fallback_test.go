@@ -134,6 +134,18 @@ func TestWhereARetryGoes(t *testing.T) {
 		assert.Equal(t, 4*time.Second, get(withFallbacks(t, base, p, "https://a.test"), testURL).took)
 		assert.Equal(t, []int{1, 4, 0}, counts(base))
 	})
+	virtual(t, "a resume stays with the origin that began the download", func(t *testing.T) {
+		base := three(file(alphabet, `"a"`, 20), file(alphabet, `"b"`, 99), nil)
+		assert.Equal(t, alphabet, get(withFallbacks(t, base, resuming, "https://a.test"), testURL).body)
+	})
+	virtual(t, "nowhere else, after the caller's own mistakes", func(t *testing.T) {
+		base := three(fail(errBoom), answer(200), nil)
+		transport := withFallbacks(t, base, p, "https://a.test")
+		for range 9 {
+			get(transport, testURL)
+		}
+		assert.Equal(t, []int{9, 0, 0}, counts(base))
+	})
 	virtual(t, "a hedge goes elsewhere, and shows that the primary hangs", func(t *testing.T) {
 		base := three(hang, answer(200), nil)
 		transport := withFallbacks(t, base, httpretry.Policy{HedgeAfter: time.Second / 10}, "https://a.test")

@@ -41,8 +41,14 @@ func TestOwnPoolFindsDeadPeersWithoutPings(t *testing.T) {
 	assert.Equal(t, 20, option(syscall.TCP_KEEPIDLE)+option(syscall.TCP_KEEPINTVL)*option(syscall.TCP_KEEPCNT))
 	assert.Equal(t, 20_000, option(userTimeout))
 
-	roundTrip(transport, request(ctx, "PUT", s.URL, strings.NewReader(strings.Repeat("x", 100<<10))))
-	assert.Zero(t, option(userTimeout), "a server may pause a large upload for as long as it likes")
+	for _, req := range []*http.Request{
+		request(ctx, "PUT", s.URL, strings.NewReader(strings.Repeat("x", 100<<10))),
+		request(ctx, "GET", s.URL, nil, "Connection", "Upgrade", "Upgrade", "websocket"),
+	} {
+		pool.CloseIdleConnections()
+		roundTrip(transport, req)
+		assert.Zero(t, option(userTimeout), "a server may stop reading an upload or a tunnel for as long as it likes")
+	}
 }
 
 // resolveTo makes every name resolve to these addresses, in this order, through a

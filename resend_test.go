@@ -2,15 +2,18 @@ package httpretry_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -273,4 +276,131 @@ func TestResendByNetHTTPIsCheckedToo(t *testing.T) {
 	req.GetBody = func() (io.ReadCloser, error) { return oneShot("pay 99"), nil }
 	require.ErrorContains(t, roundTrip(transport, req).err, "body changed")
 	assert.Zero(t, stored.Load())
+}
+
+// A rewriter is a wrapper with an Unwrap method that changes each request.
+type rewriter struct {
+	passThrough
+	change func(*http.Request)
+}
+
+func (r rewriter) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	r.change(req)
+	return r.RoundTripper.RoundTrip(req)
+}
+
+func TestLayerBelowCannotBringAboutARepeat(t *testing.T) {
+	t.Run("by putting GetBody back", func(t *testing.T) {
+		var received atomic.Int32
+		pool := ownPool(t)
+		url := peer(func(conn net.Conn, f *http2.Framer, stream uint32) {
+			received.Add(1)
+			resetStream(http2.ErrCodeProtocol)(conn, f, stream)
+		})(t, pool)
+		signer := rewriter{passThrough{pool}, func(req *http.Request) {
+			req.GetBody = func() (io.ReadCloser, error) { return oneShot("pay"), nil }
+		}}
+		require.Error(t, roundTrip(httpretry.Wrap(signer), request(t.Context(), "POST", url, strings.NewReader("pay"))).err)
+		assert.EqualValues(t, 1, received.Load())
+	})
+	t.Run("by adding a new key to each attempt", func(t *testing.T) {
+		pool, closed := ownPool(t), refusingAddress(t)
+		transport := httpretry.Wrap(rewriter{passThrough{pool}, func(req *http.Request) { req.Header.Set("Idempotency-Key", rand.Text()) }})
+		s := diesOnReuse(t, transport)
+		pool.DialContext = func(context.Context, string, string) (net.Conn, error) { return net.Dial("tcp", closed) }
+		assert.Equal(t, httpretry.ReasonUnsafe, send(transport, request(t.Context(), "POST", s.URL, strings.NewReader("pay"))).reason)
+	})
+}
+
+func TestDialerMayMakeRequestsOfItsOwn(t *testing.T) {
+	nothing := func(http.ResponseWriter, *http.Request, int) {}
+	registry, s := serve(t, true, nothing), serve(t, true, nothing)
+	s.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		for range 4 {
+			assert.NoError(t, roundTrip(registry.base, request(ctx, "GET", registry.URL, nil)).err)
+		}
+		return net.Dial(network, address)
+	}
+	assert.Equal(t, 200, roundTrip(httpretry.Wrap(s.base), request(t.Context(), "POST", s.URL, nil)).status)
+}
+
+func TestPOSTAfterATokenFetchTakesEvenARetiredConnection(t *testing.T) {
+	auth := serve(t, false, func(http.ResponseWriter, *http.Request, int) {})
+	s := serve(t, false, func(w http.ResponseWriter, r *http.Request, _ int) {
+		if _, _ = io.Copy(io.Discard, r.Body); r.Method == "GET" {
+			w.WriteHeader(500)
+		}
+	})
+	transport := httpretry.Wrap(step(func(req *http.Request) (*http.Response, error) {
+		if req.Method == "POST" {
+			roundTrip(auth.base, request(req.Context(), "GET", auth.URL, nil))
+		}
+		return s.base.RoundTrip(req)
+	}))
+	get(transport, s.URL)
+	assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", s.URL, oneShot("pay"))).status)
+}
+
+func TestPortThatSpeaksBothProtocolsLosesNoStream(t *testing.T) {
+	finish := make(chan struct{})
+	s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/h2/stream":
+			flush(w)
+			<-finish
+		case "/h2/reset":
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	h1, h2 := &http.Transport{}, &http.Transport{Protocols: new(http.Protocols)}
+	h2.Protocols.SetUnencryptedHTTP2(true)
+	s.Config.Protocols = new(*h2.Protocols)
+	s.Config.Protocols.SetHTTP1(true)
+	s.Start()
+	defer s.Close()
+	defer h2.CloseIdleConnections()
+	transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+		return map[bool]*http.Transport{false: h1, true: h2}[strings.HasPrefix(req.URL.Path, "/h2")].RoundTrip(req)
+	}), httpretry.Policy{Backoff: quick})
+
+	resp, err := transport.RoundTrip(request(t.Context(), "GET", s.URL+"/h2/stream", nil))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	get(transport, s.URL)
+	get(transport, s.URL+"/h2/reset")
+	close(finish)
+	_, err = io.ReadAll(resp.Body)
+	assert.NoError(t, err)
+}
+
+func TestCallerMaySendOneRequestTwice(t *testing.T) {
+	s := serve(t, false, func(w http.ResponseWriter, r *http.Request, _ int) { _, _ = io.Copy(w, r.Body) })
+	transport, req := httpretry.Wrap(s.base), request(t.Context(), "POST", s.URL, strings.NewReader("poll"))
+	for range 2 {
+		assert.Equal(t, "poll", roundTrip(transport, req).body)
+	}
+}
+
+// Go 1.27 drains a body that is closed early, unless its context has ended.
+func TestClosingABodyDoesNotCancelItFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := httpretry.Wrap(step(func(req *http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 200, Body: contextBody{req.Context()}}, nil
+		}))
+		resp, err := transport.RoundTrip(request(t.Context(), "POST", testURL, nil))
+		require.NoError(t, err)
+		assert.NoError(t, resp.Body.Close())
+	})
+}
+
+type contextBody struct{ ctx context.Context }
+
+func (contextBody) Read([]byte) (int, error) { return 0, io.EOF }
+
+func (b contextBody) Close() error {
+	if b.ctx.Err() != nil {
+		return errBoom
+	}
+	return nil
 }

@@ -138,7 +138,7 @@ func firstOf(ctx context.Context, first dialFunc, leftOut func() bool, second di
 	return nil, err
 }
 
-// liftUserTimeout spares an HTTP/1 upload whose server stops reading for a while,
+// liftUserTimeout spares an HTTP/1 upload or tunnel whose server stops reading for a while,
 // which the kernel would take for a dead peer. Keep-alives still guard conn.
 func liftUserTimeout(conn net.Conn) {
 	if tcp, ok := conn.(*net.TCPConn); ok {

@@ -23,8 +23,9 @@ const (
 // collide only lose what was known of them until their next response.
 const protocolSlots = 256
 
-// protocols remembers what each origin last answered in. A slot has the hash of
-// an origin, with the protocol in its lowest bits.
+// protocols remembers what each origin has answered in. One that speaks both counts
+// as HTTP/2, which is the safe mistake. A slot has the hash of an origin,
+// with the protocol in its lowest bits.
 type protocols [protocolSlots]atomic.Uint64
 
 func slot(origin uint64) uint64 { return origin >> 32 % protocolSlots }
@@ -41,7 +42,7 @@ func (ps *protocols) learn(origin uint64, resp *http.Response) {
 	if resp.ProtoMajor == 1 {
 		p = http1
 	}
-	if ps.of(origin) != p {
+	if known := ps.of(origin); known != p && known != http2 {
 		ps[slot(origin)].Store(origin&^protocolBits | uint64(p))
 	}
 }

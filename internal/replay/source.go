@@ -57,10 +57,18 @@ func newSeekingSource(body io.ReadCloser) source {
 		s.sections = r.(io.ReaderAt)
 	}
 	var err error
-	if s.start, err = reader.Seek(0, io.SeekCurrent); err != nil {
+	if s.start, err = reader.Seek(0, io.SeekCurrent); err != nil || (s.sections == nil && !seeksForReal(reader, s.start)) {
 		return nil
 	}
 	return s
+}
+
+// seeksForReal tells a wrapper that has a Seek method whether or not it can seek.
+// It must refuse an offset that is impossible, and take the one that it is at.
+func seeksForReal(s io.Seeker, at int64) bool {
+	_, impossible := s.Seek(-1, io.SeekStart)
+	now, err := s.Seek(at, io.SeekStart)
+	return impossible != nil && err == nil && now == at
 }
 
 func (s *seekingSource) intact() bool {
