@@ -87,6 +87,18 @@ func TestBatchUnderALimitOnOutput(t *testing.T) {
 	})
 }
 
+func TestBatchThroughAGatewayWithFixedWindows(t *testing.T) {
+	for _, tokens := range []float64{40_000, 200_000} {
+		synctest.Test(t, func(t *testing.T) {
+			server := &llmtest.Server{Fixed: true, Requests: 500, Tokens: tokens}
+			transport := over(t, server, preset.OpenAI())
+			got := server.Run(200, 32, func(model, text string) bool { return post(t.Context(), transport, promptBody(model, text)) })
+			assert.Zero(t, got.Lost, got)
+			assert.LessOrEqual(t, got.Refused, 0.3, got)
+		})
+	}
+}
+
 func TestCallWithADeadlinePassesABatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := &llmtest.Server{Requests: 500, Tokens: 80_000}

@@ -30,6 +30,7 @@ type Server struct {
 	// These limits are for each Window, which is a minute by default. Only
 	// Anthropic has one on Output.
 	Requests, Tokens, Output float64
+	Fixed                    bool // The limits are reset as each Window ends, as some gateways do.
 	Window                   time.Duration
 
 	BytesPerToken float64       // It is 4 by default. Each prompt differs from it by up to 15%.
@@ -55,10 +56,17 @@ type quota struct {
 type bucket struct {
 	limit, rate, level, used float64
 	at                       time.Time
+	fixed                    time.Duration // It is the length of a fixed window, or zero.
 }
 
 func (b *bucket) refill() {
-	b.level, b.at = min(b.level+b.rate*time.Since(b.at).Seconds(), b.limit), time.Now()
+	now := time.Now()
+	if b.fixed == 0 {
+		b.level = min(b.level+b.rate*now.Sub(b.at).Seconds(), b.limit)
+	} else if now.Truncate(b.fixed).After(b.at) {
+		b.level = b.limit
+	}
+	b.at = now
 }
 
 func (b *bucket) take(n float64) {
@@ -68,10 +76,13 @@ func (b *bucket) take(n float64) {
 
 // until returns how long the bucket needs to hold n.
 func (b *bucket) until(n float64) time.Duration {
-	if b.refill(); b.limit == 0 {
+	if b.refill(); b.limit == 0 || b.level >= n {
 		return 0
 	}
-	return time.Duration(max(n-b.level, 0) / b.rate * float64(time.Second))
+	if b.fixed > 0 {
+		return time.Until(b.at.Truncate(b.fixed).Add(b.fixed))
+	}
+	return time.Duration((n - b.level) / b.rate * float64(time.Second))
 }
 
 func (s *Server) quotaOf(model string) *quota {
@@ -80,7 +91,12 @@ func (s *Server) quotaOf(model string) *quota {
 	}
 	if s.quotas[model] == nil {
 		full := func(limit float64) bucket {
-			return bucket{limit: limit, level: limit, rate: limit / cmp.Or(s.Window, time.Minute).Seconds(), at: time.Now()}
+			window := cmp.Or(s.Window, time.Minute)
+			b := bucket{limit: limit, level: limit, rate: limit / window.Seconds(), at: time.Now()}
+			if s.Fixed {
+				b.fixed = window
+			}
+			return b
 		}
 		s.quotas[model] = &quota{requests: full(s.Requests), tokens: full(s.Tokens), output: full(s.Output)}
 	}

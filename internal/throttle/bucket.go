@@ -35,9 +35,11 @@ const (
 	// mostOutput is the most of a bucket that one response is expected to use.
 	mostOutput = 0.125
 
-	// Each refusal makes a call wait for this many times as many tokens, so that its
-	// fifth attempt survives an estimate that was five times too low.
-	retryGrowth = 1.5
+	// Each refusal makes a call wait for retryGrowth times as many tokens. After
+	// waitsForFull of them the model is clearly wrong, so it waits for a full bucket,
+	// unless that takes longer than the usual window.
+	retryGrowth  = 1.5
+	waitsForFull = 3
 
 	// A bucket this high may have overflowed, which hides what was taken from it.
 	nearlyFull = 0.9
@@ -113,6 +115,8 @@ func (k *bucket) need(t *Ticket, caution float64) float64 {
 	units, margin := k.units(t.load), tokenMargin
 	need := units * k.scale()
 	switch {
+	case t.refusals >= waitsForFull && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit:
+		return k.limit
 	case k.unit == ratelimit.Requests:
 		margin = requestMargin
 	case t.refusals > 0: // The estimate was too low, and the call has few attempts.
@@ -166,7 +170,9 @@ func (k *bucket) learnRate(r ratelimit.Bucket, latency time.Duration) {
 		shortest, longest = max(reset-resetRounding.Seconds(), reset/10), reset+(resetRounding+latency).Seconds()
 	}
 	slowest, fastest := max(missing-r.Rounding, 0)/longest, (missing+r.Rounding)/shortest
-	if k.rate = r.Limit / usualWindow.Seconds(); k.rate < slowest || k.rate > fastest {
+	// A bucket that seems slow but is full within the usual window is either nearly
+	// full, so that its rate does not matter, or a gateway's fixed window.
+	if k.rate = r.Limit / usualWindow.Seconds(); k.rate < slowest || (k.rate > fastest && r.Reset > usualWindow+resetRounding) {
 		k.rate = missing / reset
 	}
 }
