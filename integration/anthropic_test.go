@@ -12,7 +12,7 @@ import (
 
 func message(ctx context.Context, client anthropic.Client, model, text string) error {
 	_, err := client.Messages.New(ctx, anthropic.MessageNewParams{
-		Model: anthropic.Model(model), MaxTokens: 1024, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(text))},
+		Model: model, MaxTokens: 1024, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(text))},
 	})
 	return err
 }
