@@ -56,6 +56,7 @@ type record struct {
 	recovery  float64
 	closeNext bool // The next attempt is to carry Request.Close.
 	alone     bool // No attempt has started since the last that carried it.
+	expected  int  // So is the next, if it has this number and so is likely of the same call.
 	retired   Retirements
 }
 
@@ -82,6 +83,7 @@ type failure struct {
 	exclusive bool // It is HTTP/1.
 	latest    bool // It is the one that net/http last chose.
 	closes    bool // The attempt carried Close.
+	number    int
 }
 
 func (r *record) failed(f failure) {
@@ -103,8 +105,8 @@ func (r *record) failed(f failure) {
 	if s.retired {
 		// A lone caller's next attempt will dial. If it carries Close too, each of its
 		// attempts reaches another replica, and not every second one.
-		if f.closes && !f.exclusive && r.alone && r.spend(now) {
-			r.addresses[f.address], r.closeNext = now, true
+		if f.closes && !f.exclusive && r.alone {
+			r.addresses[f.address], r.expected = now, f.number+1
 		}
 		return
 	}
@@ -192,10 +194,11 @@ func (r *record) offered(info httptrace.GotConnInfo, closes bool) (decline bool)
 }
 
 // takeClose reports whether the attempt that is starting is to carry Close.
-func (r *record) takeClose() bool {
+func (r *record) takeClose(number int) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.alone, r.closeNext = r.closeNext, false
+	r.alone = r.closeNext || (number == r.expected && r.spend(time.Now()))
+	r.closeNext, r.expected = false, 0
 	return r.alone
 }
 
