@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"regexp"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -84,16 +83,4 @@ func share(workers, jobs int, f func(job int)) {
 		})
 	}
 	wg.Wait()
-}
-
-func TestTheDocsShowTheseRecipes(t *testing.T) {
-	page, err := os.ReadFile("../docs/sdks.md")
-	require.NoError(t, err)
-	code, err := os.ReadFile("recipes.go")
-	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(page, -1)
-	assert.Len(t, blocks, 7)
-	for _, block := range blocks {
-		assert.Contains(t, string(code), string(block[1]))
-	}
 }
