@@ -73,7 +73,6 @@ type controller struct {
 	lastSent   time.Time
 	lastPaid   time.Time // The queue last took a permit then.
 	lastUnpaid time.Time // It last let a retry go without one then.
-	spacing    float64   // Such retries are this many round trips apart.
 
 	callers    callers
 	latency    latency
@@ -94,7 +93,7 @@ type attempt struct {
 func newController(cfg Config, now time.Time) controller {
 	return controller{
 		Config: cfg, permits: float64(cfg.Reserve), runLimit: shortRun, retrySuccess: (fairNews + goodNews) / 2,
-		lastSent: now, lastUnpaid: now, spacing: 1, callers: callers{lastStart: now, prompt: 1},
+		lastSent: now, lastUnpaid: now, callers: callers{lastStart: now, prompt: 1},
 	}
 }
 
@@ -131,7 +130,6 @@ func (c *controller) succeeded(now time.Time, a attempt) {
 	if a.retry {
 		c.permits += bonus * c.Ratio
 		c.retrySuccess += (1 - c.retrySuccess) / retryWindow
-		c.adjustSpacing(a, true)
 	}
 	if !a.sent.IsZero() {
 		c.latency.succeeded(now, now.Sub(a.sent))
@@ -156,7 +154,6 @@ func (c *controller) failed(now time.Time, a attempt, kind Failure) (keeps bool)
 	if a.retry {
 		c.retrySuccess -= c.retrySuccess / retryWindow
 		c.retryFailed = true
-		c.adjustSpacing(a, false)
 	}
 
 	kind = c.latency.explain(kind, took)

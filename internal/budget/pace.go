@@ -33,11 +33,6 @@ const (
 	// poolTurn is how often each worker of a pool may retry without a permit. It gives
 	// a worker three turns in the default MaxWait, or one after a rate limit.
 	poolTurn, rateLimitedTurn = 5 * time.Second, 15 * time.Second
-
-	// Retries without a permit move apart when they fail and closer when they succeed,
-	// which balances when about one in five fails. maxSpacing keeps a pool moving at an
-	// origin that fails however slowly it is called.
-	spacingUp, spacingDown, maxSpacing = 1.25, 1.05, 3
 )
 
 // holdsBack reports whether retries must wait at t for the sake of the experiment.
@@ -80,7 +75,7 @@ func (c *controller) grant(now time.Time, paid bool) {
 // limit for any reason but the callers' usual gap.
 func (c *controller) idleAt(limit time.Duration) time.Time {
 	workers := time.Duration(max(c.callers.pool, 1))
-	gap := time.Duration(c.spacing * float64(c.latency.ofFailure())) // One probe is out at a time.
+	gap := c.latency.ofFailure() // One probe is out at a time.
 	if c.callers.blocked() {
 		turn := poolTurn
 		if c.last == RateLimited {
@@ -96,16 +91,6 @@ func (c *controller) idleAt(limit time.Duration) time.Time {
 		gap = max(gap, idleGaps*c.callers.cautiousGap())
 	}
 	return c.lastSent.Add(min(gap, maxIdleGap))
-}
-
-func (c *controller) adjustSpacing(a attempt, succeeded bool) {
-	switch {
-	case a.paid:
-	case succeeded:
-		c.spacing = max(c.spacing/spacingDown, 1)
-	case !c.inOutage():
-		c.spacing = min(c.spacing*spacingUp, maxSpacing)
-	}
 }
 
 // presumeAt returns when the attempts in flight will have taken so much longer than
