@@ -50,11 +50,11 @@ func (r *rig) retry(took time.Duration, outcome Failure) float64 {
 	return r.permits - before
 }
 
-// traffic makes first attempts for d, which fail at one rate in held slots and at
+// traffic makes first attempts for a minute, which fail at one rate in held slots and at
 // another in the rest.
-func (r *rig) traffic(d time.Duration, held, free float64) {
+func (r *rig) traffic(held, free float64) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for end := r.now.Add(d); r.now.Before(end); {
+	for end := r.now.Add(time.Minute); r.now.Before(end); {
 		rate, outcome := free, success
 		if holdSlot(r.now.Add(15 * ms)) {
 			rate = held
@@ -70,7 +70,7 @@ func (r *rig) traffic(d time.Duration, held, free float64) {
 
 func TestPrices(t *testing.T) {
 	healthy := func(r *rig) { r.calls(20, 40*ms, success) }
-	traffic := func(held, free float64) func(*rig) { return func(r *rig) { r.traffic(time.Minute, held, free) } }
+	traffic := func(held, free float64) func(*rig) { return func(r *rig) { r.traffic(held, free) } }
 	for name, tc := range map[string]struct {
 		history func(*rig)
 		took    time.Duration
@@ -111,14 +111,14 @@ func TestWhenPermitsCanBeUsed(t *testing.T) {
 		"ten earn a permit":                       {func(r *rig) { r.permits = 0; r.calls(10, ms, success) }, true},
 		"four failures in a row are no outage":    {func(r *rig) { r.calls(4, ms, Refused) }, true},
 		"five are":                                {func(r *rig) { r.calls(5, ms, Refused) }, false},
-		"but not where half fail anyway":          {func(r *rig) { r.traffic(time.Minute, 0.5, 0.5); r.calls(8, ms, Refused) }, true},
+		"but not where half fail anyway":          {func(r *rig) { r.traffic(0.5, 0.5); r.calls(8, ms, Refused) }, true},
 		"one timeout is":                          {func(r *rig) { r.calls(1, ms, TimedOut) }, false},
 		"but not for calls that cannot queue":     {func(r *rig) { r.MaxWait = 0; r.calls(1, ms, TimedOut) }, true},
 		"a success ends an outage":                {func(r *rig) { r.calls(50, ms, Refused); r.calls(1, ms, success) }, true},
 		"and leaves a permit to drain the queue":  {func(r *rig) { r.permits = -5; r.calls(50, ms, Refused); r.calls(1, ms, success) }, true},
-		"an attempt that is slow to fail ends it": {func(r *rig) { r.calls(5, 40*ms, Refused); r.leaveInFlight(time.Second) }, true},
-		"but not one that is as slow as failures": {func(r *rig) { r.calls(5, 2*time.Second, Refused); r.leaveInFlight(time.Second) }, false},
-		"nor one in a stall":                      {func(r *rig) { r.calls(5, 40*ms, TimedOut); r.leaveInFlight(time.Second) }, false},
+		"an attempt that is slow to fail ends it": {func(r *rig) { r.calls(5, 40*ms, Refused); r.leaveInFlight() }, true},
+		"but not one that is as slow as failures": {func(r *rig) { r.calls(5, 2*time.Second, Refused); r.leaveInFlight() }, false},
+		"nor one in a stall":                      {func(r *rig) { r.calls(5, 40*ms, TimedOut); r.leaveInFlight() }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig()
@@ -128,9 +128,10 @@ func TestWhenPermitsCanBeUsed(t *testing.T) {
 	}
 }
 
-func (r *rig) leaveInFlight(d time.Duration) {
+// leaveInFlight sends an attempt that is still unanswered a second later.
+func (r *rig) leaveInFlight() {
 	r.send(r.now, false, false)
-	r.pass(d)
+	r.pass(time.Second)
 	r.presume(r.now)
 }
 
@@ -140,7 +141,7 @@ func TestPermitThatComesBackEarlyCountsOnce(t *testing.T) {
 		r.calls(1, 40*ms, Refused)
 		r.permits--
 		a := r.send(r.now, true, true)
-		r.leaveInFlight(time.Second)
+		r.leaveInFlight()
 		assert.InDelta(t, 10, r.permits, 1e-9)
 		r.answer(a, time.Second, outcome)
 		assert.InDelta(t, want, r.permits, 1e-9)
@@ -225,9 +226,9 @@ func TestHoldingBack(t *testing.T) {
 		return share
 	}
 	r := newRig()
-	r.traffic(time.Minute, 0.15, 0.15)
+	r.traffic(0.15, 0.15)
 	assert.Zero(t, heldShare(r), "few attempts fail")
-	r.traffic(time.Minute, 0.4, 0.4)
+	r.traffic(0.4, 0.4)
 	assert.InDelta(t, 0.25, heldShare(r), 0.01)
 
 	var heldAt [slotsPerRound]int
