@@ -64,6 +64,7 @@ func TestScenarios(t *testing.T) {
 	check(sim.Stall, bounds{9, 1.2, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 30*time.Second) }})
 	check(sim.Burst, bounds{0.2, 2.2, doneIn(15 * time.Second)})
 	check(sim.Pool, bounds{3.5, 1.2, nil})
+	check(sim.Scenario{Name: "a pool far above its limit", Workers: 64, Calls: 1000, Server: sim.Limiter(1, 429, "1")}, bounds{90, 2.8, nil})
 	check(sim.Nested, bounds{100, 13, nil})
 
 	check(sim.Scenario{Name: "a herd of 4,000", Workers: 4000, Calls: 4000, Server: sim.FailsFirst(2)}, bounds{0, 3, nil})

@@ -168,14 +168,15 @@ func TestIdleGap(t *testing.T) {
 		history     func(*rig)
 		limit, want time.Duration
 	}{
-		"several of the callers' gaps":       {func(r *rig) { r.calls(200, s/10, success); r.calls(1, s/10, Refused) }, none, 6 * s / 10},
-		"whatever the call's own backoff":    {func(r *rig) { r.calls(200, s/10, success); r.calls(1, s/10, Refused) }, ms, 6 * s / 10},
-		"but at most 10 s":                   {func(r *rig) { r.calls(200, 5*s, success) }, none, 10 * s},
-		"a round trip for a pool":            {func(r *rig) { r.blockPool(8) }, none, 20 * ms},
-		"a third of an outage's age":         {outage(1, 6*s), none, 2 * s},
-		"which a pool's workers share":       {outage(4, 6*s), none, s / 2},
-		"and a set backoff caps":             {outage(1, 6*s), ms, ms},
-		"a turn in 5 s for each of the many": {func(r *rig) { r.blockPool(1000) }, none, 5 * ms},
+		"several of the callers' gaps":        {func(r *rig) { r.calls(200, s/10, success); r.calls(1, s/10, Refused) }, none, 6 * s / 10},
+		"whatever the call's own backoff":     {func(r *rig) { r.calls(200, s/10, success); r.calls(1, s/10, Refused) }, ms, 6 * s / 10},
+		"but at most 10 s":                    {func(r *rig) { r.calls(200, 5*s, success) }, none, 10 * s},
+		"a round trip for a pool":             {func(r *rig) { r.blockPool(8) }, none, 20 * ms},
+		"and more as its retries are refused": {func(r *rig) { r.blockPool(8); r.retrySuccess = 0.25 }, none, 80 * ms},
+		"a third of an outage's age":          {outage(1, 6*s), none, 2 * s},
+		"which a pool's workers share":        {outage(4, 6*s), none, s / 2},
+		"and a set backoff caps":              {outage(1, 6*s), ms, ms},
+		"a turn in 5 s for each of the many":  {func(r *rig) { r.blockPool(1000) }, none, 5 * ms},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig()

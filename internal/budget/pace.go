@@ -33,6 +33,10 @@ const (
 	// poolTurn is how often each worker of a pool may retry without a permit. It gives
 	// a worker three turns in the default MaxWait, or one after a rate limit.
 	poolTurn, rateLimitedTurn = 5 * time.Second, 15 * time.Second
+
+	// Probes slow down once fewer than this share of the retries succeed. Half may be
+	// refused at any pace, by bad replicas, but a rate limit always means too fast.
+	enoughRefused, enoughRateLimited = 0.5, 1
 )
 
 // holdsBack reports whether retries must wait at t for the sake of the experiment.
@@ -75,7 +79,7 @@ func (c *controller) grant(now time.Time, paid bool) {
 // limit for any reason but the callers' usual gap.
 func (c *controller) idleAt(limit time.Duration) time.Time {
 	workers := time.Duration(max(c.callers.pool, 1))
-	gap := c.latency.ofFailure() // One probe is out at a time.
+	gap := c.probeGap()
 	if c.callers.blocked() {
 		turn := poolTurn
 		if c.last == RateLimited {
@@ -91,6 +95,20 @@ func (c *controller) idleAt(limit time.Duration) time.Time {
 		gap = max(gap, idleGaps*c.callers.cautiousGap())
 	}
 	return c.lastSent.Add(min(gap, maxIdleGap))
+}
+
+// probeGap returns the least time between retries that have no permit. It is a round
+// trip, so that one is out at a time, and grows quickly as they are turned away.
+func (c *controller) probeGap() time.Duration {
+	var enough float64
+	switch c.last {
+	case Refused:
+		enough = enoughRefused
+	case RateLimited:
+		enough = enoughRateLimited
+	}
+	shortfall := max(enough/max(c.retrySuccess, 1e-3), 1)
+	return time.Duration(min(shortfall*shortfall*float64(c.latency.ofFailure()), float64(maxIdleGap)))
 }
 
 // presumeAt returns when the attempts in flight will have taken so much longer than
