@@ -20,6 +20,9 @@ var errStalled error = timeoutError("httpretry: the response body stalled")
 // the error that cut the body short within ReadAhead, if any.
 func (s *sender) guardBody(f *flight, resp *http.Response) error {
 	stall, readsAhead := s.policy.StallTimeout, s.policy.ReadAhead > 0 && resp.StatusCode < http.StatusBadRequest
+	if stall <= 0 && !readsAhead {
+		return nil
+	}
 	body := &stallingBody{flight: f, timeout: stall}
 	if stall <= 0 && readsAhead && s.safety == always {
 		body.timeout = s.timeout // The attempt is not over until those bytes have come.

@@ -1,7 +1,6 @@
 package httpretry
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"net/http"
@@ -10,7 +9,12 @@ import (
 	"strings"
 )
 
-func method(req *http.Request) string { return cmp.Or(req.Method, http.MethodGet) }
+func method(req *http.Request) string {
+	if req.Method == "" {
+		return http.MethodGet
+	}
+	return req.Method
+}
 
 func isRead(method string) bool {
 	switch method {
@@ -30,10 +34,14 @@ const (
 )
 
 func (p *policy) safetyOf(req *http.Request, declaredIdempotent bool) safety {
-	m := method(req)
-	if m == http.MethodGet && p.getOK {
+	if req.Method == http.MethodGet && p.getOK {
 		return always
 	}
+	return p.checkSafety(req, declaredIdempotent)
+}
+
+func (p *policy) checkSafety(req *http.Request, declaredIdempotent bool) safety {
+	m := method(req)
 	// A key with no value at all is net/http's way to say "idempotent".
 	marked := func(name string) bool {
 		values, ok := req.Header[name]
