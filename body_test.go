@@ -19,7 +19,7 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
-const document = `{"id":"ch_1","paid":true}`
+const document = "charge ch_1 has been paid"
 
 // cutsFirst breaks its first answer half-way.
 func cutsFirst(w http.ResponseWriter, _ *http.Request, n int) {

@@ -19,7 +19,7 @@ func (e *engine) current() *policySet {
 	if set := e.policies.Load(); set != nil {
 		return set
 	}
-	e.policies.CompareAndSwap(nil, resolvePolicies(Policy{}, nil, &e.observers.metrics))
+	e.policies.CompareAndSwap(nil, newPolicySet(Policy{}, &e.observers.metrics))
 	return e.policies.Load()
 }
 

@@ -37,7 +37,7 @@ type field []reflect.StructField
 
 func fieldsOf(t reflect.Type, parent field) (all []field) {
 	for f := range t.Fields() {
-		path := append(parent[:len(parent):len(parent)], f)
+		path := slices.Concat(parent, field{f})
 		switch {
 		case f.Type.Kind() == reflect.Struct:
 			all = append(all, fieldsOf(f.Type, path)...)

@@ -236,6 +236,7 @@ func TestLayerBelowMaySendSeveralRequests(t *testing.T) {
 	})
 }
 
+//nolint:staticcheck // That transport is deprecated, but many programs still use it.
 func TestStreamResetFromAnotherHTTP2Transport(t *testing.T) {
 	s := serve(t, true, func(_ http.ResponseWriter, _ *http.Request, n int) {
 		if n == 1 {

@@ -3,8 +3,7 @@ package guide
 
 import (
 	"context"
-	"fmt"
-	"io"
+	"log"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
@@ -39,16 +38,16 @@ func newProxy(backend *url.URL) *httputil.ReverseProxy {
 	return proxy
 }
 
-func newToolClient(stderr io.Writer) (*http.Client, error) {
+func newToolClient() (*http.Client, error) {
 	transport, err := httpretry.New(httpretry.Config{
 		Policy: httpretry.Policy{AttemptTimeout: 30 * time.Second, StallTimeout: 30 * time.Second, MaxResumes: 5},
 		OnEvent: func(_ context.Context, e httpretry.Event) {
 			wait := e.Wait.Round(time.Second)
 			switch e.Kind {
 			case httpretry.EventRetry:
-				fmt.Fprintf(stderr, "%s: retrying in %v (attempt %d of %d)\n", e.Cause, wait, e.Attempt+1, e.MaxAttempts)
+				log.Printf("%s: retrying in %v (attempt %d of %d)", e.Cause, wait, e.Attempt+1, e.MaxAttempts)
 			case httpretry.EventWaiting:
-				fmt.Fprintf(stderr, "waiting up to %v for the %s\n", wait, e.Cause)
+				log.Printf("waiting about %v for the %s", wait, e.Cause)
 			}
 		},
 	})

@@ -1,6 +1,7 @@
 package guide
 
 import (
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -70,10 +71,12 @@ func TestProxy(t *testing.T) {
 
 func TestTool(t *testing.T) {
 	var stderr strings.Builder
-	client, err := newToolClient(&stderr)
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&stderr)
+	client, err := newToolClient()
 	require.NoError(t, err)
 	succeeds(t)(client.Get(refusesOnce(t, 503, "0.5")))
-	assert.Equal(t, "503: retrying in 1s (attempt 2 of 5)\n", stderr.String())
+	assert.Contains(t, stderr.String(), " 503: retrying in 1s (attempt 2 of 5)\n")
 }
 
 func TestBatch(t *testing.T) {
