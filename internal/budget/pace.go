@@ -1,6 +1,9 @@
 package budget
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// drainRate is how fast a queue drains, as a multiple of the callers' rate. With
@@ -33,10 +36,6 @@ const (
 	// poolTurn is how often each worker of a pool may retry without a permit. It gives
 	// a worker three turns in the default MaxWait, or one after a rate limit.
 	poolTurn, rateLimitedTurn = 5 * time.Second, 15 * time.Second
-
-	// Probes slow down once fewer than this share of the retries succeed. Half may be
-	// refused at any pace, by bad replicas, but a rate limit always means too fast.
-	enoughRefused, enoughRateLimited = 0.5, 1
 )
 
 // holdsBack reports whether retries must wait at t for the sake of the experiment.
@@ -100,15 +99,11 @@ func (c *controller) idleAt(limit time.Duration) time.Time {
 // probeGap returns the least time between retries that have no permit. It is a round
 // trip, so that one is out at a time, and grows quickly as they are turned away.
 func (c *controller) probeGap() time.Duration {
-	var enough float64
-	switch c.last {
-	case Refused:
-		enough = enoughRefused
-	case RateLimited:
-		enough = enoughRateLimited
+	gap := float64(c.latency.ofFailure())
+	if c.last == Refused || c.last == RateLimited {
+		gap /= max(c.retrySuccess*c.retrySuccess, math.SmallestNonzeroFloat32)
 	}
-	shortfall := max(enough/max(c.retrySuccess, 1e-3), 1)
-	return time.Duration(min(shortfall*shortfall*float64(c.latency.ofFailure()), float64(maxIdleGap)))
+	return time.Duration(min(gap, float64(maxIdleGap)))
 }
 
 // presumeAt returns when the attempts in flight will have taken so much longer than
