@@ -21,6 +21,7 @@ func GitHub() httpretry.Policy {
 		Name:               "github",
 		MaxElapsed:         4 * time.Minute, // room for two waits on a secondary limit
 		AttemptTimeout:     generousTimeout,
+		NotApplied:         []int{}, // One that was meant for other hosts would repeat a POST.
 		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
 		Classify:           classifyGitHub,

@@ -345,3 +345,15 @@ func TestSQL(t *testing.T) {
 		}
 	}
 }
+
+func TestPresetsInheritNoNotApplied(t *testing.T) {
+	for _, p := range []httpretry.Policy{preset.GitHub(), preset.Stripe(), preset.Slack(), preset.Neon(), preset.OpenAI(), preset.Anthropic()} {
+		synctest.Test(t, func(t *testing.T) {
+			transport, mock := vendor(t, httpretry.Policy{}, answer{status: 502})
+			require.NoError(t, transport.SetPolicies(httpretry.Policy{NotApplied: []int{502}}, map[string]httpretry.Policy{"vendor.test": p}))
+			_, _, err := call(t, transport, "POST /things")
+			require.NoError(t, err)
+			assert.Equal(t, 1, mock.GetTotalCallCount(), p.Name)
+		})
+	}
+}
