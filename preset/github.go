@@ -1,6 +1,7 @@
 package preset
 
 import (
+	"encoding/json"
 	"net/http"
 	"path"
 	"strings"
@@ -52,10 +53,11 @@ func classifyGitHub(a httpretry.Attempt) httpretry.Decision {
 }
 
 // refusedQuery reports whether a is the 200 by which GraphQL refuses a query. With
-// any data in it, a part may have been applied.
+// any data in it, a part may have been applied. The data may follow the errors, so
+// a body that was cut short proves nothing.
 func refusedQuery(a httpretry.Attempt) bool {
 	return a.Response.StatusCode == http.StatusOK && a.Response.Header.Get("X-Ratelimit-Remaining") == "0" &&
-		len(a.Peek(maxErrorBody)) < maxErrorBody && mentions(a, `"rate_limited"`, `"rate_limit"`) && !mentions(a, `"data"`)
+		json.Valid(a.Peek(maxErrorBody)) && mentions(a, `"rate_limited"`, `"rate_limit"`) && !mentions(a, `"data"`)
 }
 
 func githubVerdict(a httpretry.Attempt) httpretry.Decision {

@@ -112,6 +112,7 @@ func TestRules(t *testing.T) {
 		{preset.GitHub, "GET /repos", nil, answer{403, denied, spent}, never},
 		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"RATE_LIMITED"}]}`, spent}, 30 * time.Second},
 		{preset.GitHub, "POST /graphql", nil, answer{200, `{"data":{"a":1},"errors":[{"type":"RATE_LIMITED"}]}`, spent}, never},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"RATE_LIMITED"}],`, spent}, never},
 		{preset.GitHub, "GET /repos", nil, answer{status: 502}, soon},
 		{preset.GitHub, "POST /repos", key, answer{status: 502}, never},
 
