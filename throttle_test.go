@@ -258,6 +258,18 @@ func TestSetPoliciesChangesTheRateAtOnce(t *testing.T) {
 	}
 }
 
+func TestRetryDoesNotBringBackAnOldRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, play(after(2*time.Second, answer(502)), answer(200)), throttled(0.1))
+		var old sync.WaitGroup
+		old.Go(func() { get(transport, testURL) })
+		synctest.Wait()
+		require.NoError(t, transport.SetPolicies(throttled(10), nil))
+		inParallel(100, func(int) { assert.Equal(t, 200, get(transport, testURL).status) })
+		old.Wait()
+	})
+}
+
 func TestKeyInUseOutlastsManyOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport := with(t, free, throttled(1))

@@ -37,8 +37,12 @@ type limiter struct {
 func (l *limiter) now() time.Time { return l.created.Add(time.Since(l.created)) }
 
 // configure adopts the settings of the newest call, so that new policies also
-// reach the calls that are waiting.
+// reach the calls that are waiting. A retry has no say, since its policy may be old.
 func (l *limiter) configure(t *Ticket, now time.Time) {
+	if t.configured == l {
+		return
+	}
+	t.configured = l
 	changed := l.stated.rate != t.config.Rate
 	l.stated.configure(t.config.Rate, t.config.Burst, now)
 	if t.config.FollowsTokens && l.buckets == nil {

@@ -41,6 +41,8 @@ type Ticket struct {
 	health  *storeHealth // It is nil without a Store.
 	load    load
 
+	configured *limiter // It has been given the call's settings.
+
 	// These are about the attempts so far.
 	sent     time.Time // The last was sent then.
 	test     bool      // The last tests a pause.
