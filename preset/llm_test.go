@@ -209,3 +209,23 @@ func TestBatchAfterOtherTraffic(t *testing.T) {
 		})
 	}
 }
+
+func TestPromptOverTheLimitFailsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		low := answer{status: 200, header: []string{"X-Ratelimit-Limit-Tokens", "30000", "X-Ratelimit-Remaining-Tokens", "100", "X-Ratelimit-Reset-Tokens", "59.8s"}}
+		transport, _ := vendor(t, preset.OpenAI(), low)
+		ask := func(tokens int) bool {
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+			defer cancel()
+			return post(ctx, transport, promptBody("m", strings.Repeat("word", tokens)))
+		}
+		ask(1000)
+		var ahead sync.WaitGroup
+		for _, tokens := range []int{1000, 500_000} {
+			ahead.Go(func() { ask(tokens) })
+			synctest.Wait()
+		}
+		assert.True(t, ask(100))
+		ahead.Wait()
+	})
+}

@@ -80,6 +80,19 @@ func (b *buckets) timeFor(t *Ticket, ahead load, now time.Time) (wait time.Durat
 	return wait
 }
 
+// bounded cuts a request down to a full bucket, which is the most that it can take.
+func (b *buckets) bounded(of load) load {
+	if b == nil {
+		return of
+	}
+	for i := range b.all {
+		if k := &b.all[i]; k.limit > 0 && k.unit == ratelimit.InputTokens {
+			of.tokens = min(of.tokens, k.limit/k.scale())
+		}
+	}
+	return of
+}
+
 // mayTest reports whether t, which cannot wait for the buckets, may go regardless.
 func (b *buckets) mayTest(t *Ticket, now time.Time) bool {
 	if b == nil || !b.known {
