@@ -94,6 +94,17 @@ func TestPause(t *testing.T) {
 			assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil)).status)
 		}
 	})
+	virtual(t, "is tested by a call behind one that cannot be repeated", func(t *testing.T) {
+		limited := answer(429, "Retry-After", "100")
+		transport := with(t, play(limited, limited, answer(200)), throttled(0))
+		var calls sync.WaitGroup
+		for _, method := range []string{"GET", "GET", "POST"} {
+			calls.Go(func() { roundTrip(transport, request(t.Context(), method, testURL, nil)) })
+			time.Sleep(time.Millisecond)
+		}
+		assert.Less(t, get(transport, testURL).took, 10*time.Second)
+		calls.Wait()
+	})
 	virtual(t, "is not announced to the call that is about to test it", func(t *testing.T) {
 		var announced atomic.Int32
 		transport := build(t, httpretry.Config{

@@ -102,7 +102,7 @@ func (p *pause) testAt(w *waiter, nearLimit bool, now time.Time) time.Time {
 
 	likely := p.cause == heard || (nearLimit && p.cause != guessedLimit)
 	switch {
-	case wasRefused, !w.survivesRefusal:
+	case !w.canTest():
 	case likely && p.until.Sub(now) <= shortPause:
 	case p.cause == guessedLimit && p.until.Sub(p.since) <= shortestGuess: // Only a series of refusals makes such a pause.
 	case p.nextTest.After(p.since) && p.until.Sub(p.nextTest) < shortestTest: // Waits are rounded up, so a test this late proves nothing.
