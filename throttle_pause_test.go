@@ -217,3 +217,21 @@ func TestClassifySaysWhomALimitConcerns(t *testing.T) {
 		})
 	}
 }
+
+func TestCostOfZeroWaitsOnlyForThePause(t *testing.T) {
+	virtual(t, "behind a long queue", func(t *testing.T) {
+		p := throttled(1)
+		p.MaxAttempts, p.Throttle.Cost = 1, func(r *http.Request) float64 { return float64(len(r.URL.RawQuery)) }
+		transport := with(t, play(answer(429, "Retry-After", "2"), answer(200)), p)
+		get(transport, testURL+"?a")
+		var calls sync.WaitGroup
+		for range 60 {
+			calls.Go(func() { get(transport, testURL+"?a") })
+		}
+		time.Sleep(time.Second)
+		got := get(transport, testURL)
+		assert.Equal(t, 200, got.status)
+		assert.Equal(t, time.Second, got.took)
+		calls.Wait()
+	})
+}
