@@ -66,6 +66,15 @@ func TestPause(t *testing.T) {
 			assert.Less(t, time.Since(base.times[0]), 2*d)
 		})
 	}
+	virtual(t, "follows an error that Classify calls a shared limit", func(t *testing.T) {
+		p := throttled(0)
+		p.MaxAttempts, p.Classify = 1, func(httpretry.Attempt) httpretry.Decision {
+			return httpretry.Decision{Verdict: httpretry.Retry, Limit: httpretry.LimitShared, Wait: d}
+		}
+		transport := with(t, fail(assert.AnError), p)
+		get(transport, testURL)
+		assert.Equal(t, d, get(transport, testURL).took)
+	})
 	virtual(t, "holds those already in the queue", func(t *testing.T) {
 		base := play(closedFor(time.Second/2, 429))
 		transport := with(t, base, throttled(10))
