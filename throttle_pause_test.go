@@ -87,6 +87,13 @@ func TestPause(t *testing.T) {
 		inParallel(50, func(int) { assert.Less(t, get(transport, testURL).took, time.Second) })
 		assert.Equal(t, 2, base.count())
 	})
+	virtual(t, "is not lifted by a test that ends in an error", func(t *testing.T) {
+		closed := closedFor(time.Minute, 429)
+		transport := with(t, play(closed, fail(assert.AnError), closed), throttled(0))
+		roundTrip(transport, request(t.Context(), "POST", testURL, nil))
+		get(transport, testURL)
+		assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil)).status)
+	})
 	virtual(t, "is seldom tested if it is real", func(t *testing.T) {
 		base := play(closedFor(time.Hour, 429))
 		transport := with(t, base, throttled(0))

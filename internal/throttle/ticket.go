@@ -165,3 +165,19 @@ func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
 	}
 	return spaced
 }
+
+// Unanswered records that the last attempt got no response. If it was a test, its
+// silence must not be taken for a slow success.
+func (t *Ticket) Unanswered() {
+	if !t.test {
+		return
+	}
+	l := t.lock()
+	defer l.mu.Unlock()
+	now, p := l.now(), &l.pause
+	if l.advance(now); p.testEnds.Equal(t.sent.Add(p.testTime)) {
+		p.testEnds, p.contested, p.nextTest = time.Time{}, false, latest(p.nextTest, now.Add(firstTestGap))
+		l.review(now)
+	}
+	t.test = false
+}
