@@ -205,3 +205,20 @@ func TestNoCallLeavesAnythingInTheBudget(t *testing.T) {
 		})
 	})
 }
+
+func TestLoopThatPollsKeepsItsRetries(t *testing.T) {
+	for _, pause := range []time.Duration{0, 200 * time.Millisecond, time.Second, 3 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			const calls = 100
+			refusal := after(5*time.Millisecond, answer(503))
+			transport, lost := with(t, play(slices.Repeat([]step{refusal, refusal, answer(200)}, calls)...), httpretry.Policy{}), 0
+			for range calls {
+				if get(transport, testURL).status != 200 {
+					lost++
+				}
+				time.Sleep(pause)
+			}
+			assert.LessOrEqual(t, lost, 3, pause)
+		})
+	}
+}

@@ -34,6 +34,8 @@ type callers struct {
 
 	failing int // It counts the calls that have had a failure and have not ended.
 	pool    int // It is the number of workers, or zero if this is no pool.
+
+	alone time.Duration // Failing calls have lasted this long, in all, since one began beside another.
 }
 
 // look notices a pool: calls are waiting, and new ones have stopped.
@@ -55,7 +57,10 @@ func (c *callers) start(now time.Time) {
 	if c.failing >= c.pool || elsewhere {
 		c.pool = 0
 	}
-	if c.pool > 0 {
+	if c.failing > 0 {
+		c.alone = 0
+	}
+	if c.pool > 0 || c.oneAtATime() {
 		gap = min(gap, rest)
 	}
 	c.samples = min(c.samples+1, gapWindow)
@@ -72,13 +77,19 @@ func (c *callers) join(now time.Time) {
 // leave records the end of a call that had joined.
 func (c *callers) leave(now time.Time) {
 	c.look(now)
-	c.failing--
+	if c.failing--; c.failing == 0 {
+		c.alone += now.Sub(c.lastStart)
+	}
 	c.lastEnd = now
 }
 
 // blocked reports whether the callers would send more at once if they were not
 // waiting, so that a retry certainly takes the place of a first attempt.
 func (c *callers) blocked() bool { return c.pool > 0 && c.prompt > 0 }
+
+// oneAtATime reports whether each call waits for the one before, as in a loop that
+// polls. Its retries then put off its next call.
+func (c *callers) oneAtATime() bool { return c.failing <= 1 && c.alone > idleGaps*c.cautiousGap() }
 
 // cautiousGap returns the usual gap, made longer while few calls have been seen.
 func (c *callers) cautiousGap() time.Duration {

@@ -90,7 +90,11 @@ func (c *controller) idleAt(limit time.Duration) time.Time {
 		gap = max(gap, min(c.lastSent.Sub(c.runSince)/outageGaps, maxIdleGap)/min(workers, maxProbers))
 	}
 	gap = min(gap, limit)
-	if !c.callers.blocked() {
+	switch {
+	case c.callers.blocked():
+	case c.callers.oneAtATime() && !c.inOutage(): // It keeps its own pace, if its attempts fit in MaxWait.
+		gap = max(gap, min(c.callers.gap, c.MaxWait/shortRun))
+	default:
 		gap = max(gap, idleGaps*c.callers.cautiousGap())
 	}
 	return c.lastSent.Add(min(gap, maxIdleGap))
