@@ -387,3 +387,19 @@ func TestKeysAreBounded(t *testing.T) {
 	assert.Less(t, liveHeap()-before, int64(8<<20))
 	assert.Equal(t, 200, get(transport, testURL).status)
 }
+
+func TestHostsThatShareAKeyKeepTheLowestRate(t *testing.T) {
+	for _, other := range []float64{0, 100} {
+		synctest.Test(t, func(t *testing.T) {
+			shared := throttled(other)
+			shared.Throttle.Key = func(*http.Request) string { return "tenant" }
+			transport := build(t, httpretry.Config{Base: free, Policy: shared, Hosts: map[string]httpretry.Policy{"slow.test": throttled(1)}})
+			start := time.Now()
+			for range 10 {
+				get(transport, "https://slow.test/")
+				get(transport, "https://other.test/")
+			}
+			assert.Equal(t, 19*time.Second, time.Since(start))
+		})
+	}
+}

@@ -13,6 +13,7 @@ type limiter struct {
 
 	mu       sync.Mutex
 	queue    queue
+	version  uint64 // The stated rate comes from settings of this version.
 	stated   schedule
 	pause    pause
 	learned  estimator
@@ -36,21 +37,23 @@ type limiter struct {
 // now reads only the monotonic clock, which takes half as long as time.Now.
 func (l *limiter) now() time.Time { return l.created.Add(time.Since(l.created)) }
 
-// configure adopts the settings of the newest call, so that new policies also
-// reach the calls that are waiting. A retry has no say, since its policy may be old.
+// configure adopts t's settings if they are newer, so that new policies also reach
+// the calls that are waiting. Where hosts share a key, the lowest stated rate holds.
 func (l *limiter) configure(t *Ticket, now time.Time) {
-	if t.configured == l {
-		return
-	}
-	t.configured = l
-	changed := l.stated.rate != t.config.Rate
-	l.stated.configure(t.config.Rate, t.config.Burst, now)
-	if t.config.FollowsTokens && l.buckets == nil {
+	c := &t.config
+	if c.FollowsTokens && l.buckets == nil {
 		l.buckets = &buckets{began: now}
 	}
-	if t.config.Store != nil && l.bookings == nil {
+	if c.Store != nil && l.bookings == nil {
 		l.bookings = new(bookings)
 	}
+	stricter := c.Rate > 0 && (l.stated.rate == 0 || c.Rate < l.stated.rate)
+	if c.Version < l.version || (c.Version == l.version && !stricter) {
+		return
+	}
+	changed := l.stated.rate != c.Rate
+	l.version = c.Version
+	l.stated.configure(c.Rate, c.Burst, now)
 	if changed {
 		l.bookings.forget()
 		l.queue.wakeHead()

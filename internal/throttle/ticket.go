@@ -28,6 +28,7 @@ type Config struct {
 	Rate          float64 // It is in units of cost a second. Zero means that it is learned.
 	Burst         float64
 	Store         *Guard // It may be nil.
+	Version       uint64 // Settings with a higher one replace these.
 	VariesInCost  bool   // Requests do not all cost 1.
 	FollowsTokens bool   // Requests come with an estimate of their tokens.
 }
@@ -40,8 +41,6 @@ type Ticket struct {
 	config  Config
 	health  *storeHealth // It is nil without a Store.
 	load    load
-
-	configured *limiter // It has been given the call's settings.
 
 	// These are about the attempts so far.
 	sent     time.Time // The last was sent then.
