@@ -9,8 +9,8 @@ import (
 
 // Backoff spaces the attempts of a call.
 //
-// If no field is set, at any level, the waits adapt. They are at most about 35ms,
-// 0.3s, 2.3s and 13s, and start at a second after a rate limit. They end early when
+// If no field is set, at any level, the waits adapt. They are at most 40ms,
+// 0.33s, 2.7s and 15s, and start at a second after a rate limit. They end early when
 // other calls' retries succeed, and shrink to fit a deadline.
 //
 // Otherwise the wait before retry n is Initial × Multiplier^(n-1), spread by

@@ -16,8 +16,8 @@
 // only when that is safe, and always with the same bytes.
 //
 // Never the cause of an outage: a dead host sees about one request per call,
-// however many processes call it, and a caller keeps half of its deadline. See
-// [Budget].
+// however many processes call it, and backoff leaves a caller half of its
+// deadline. See [Budget].
 //
 // Nearly free when nothing fails: by default, a GET that succeeds takes no shared
 // lock and starts no goroutine. It pays only for a trace of its connection.

@@ -26,8 +26,9 @@ type Event struct {
 	Cause string
 
 	// Wait is the one that begins, for [EventRetry]; an adaptive one may end early.
-	// For [EventWaiting], it is the most that the call will wait for the budget, or
-	// how long it expects to wait for the throttle.
+	// It is zero after an [EventWaiting], as the retry then goes at once. For that
+	// event, it is the most that the call will wait for the budget, or how long
+	// it expects to wait for the throttle.
 	// When a call ends, it is all the time that the call spent waiting.
 	Wait time.Duration
 
@@ -82,7 +83,7 @@ const (
 	ReasonElapsed   Reason = "elapsed"   // the wait would pass MaxElapsed
 	ReasonDeadline  Reason = "deadline"  // the caller's deadline has passed, or would
 	ReasonBudget    Reason = "budget"    // no permit came in time
-	ReasonThrottled Reason = "throttled" // the wait for the rate limit would exceed the deadline
+	ReasonThrottled Reason = "throttled" // the wait for the rate limit would be too long
 	ReasonCanceled  Reason = "canceled"  // the caller cancelled
 )
 
