@@ -130,18 +130,3 @@ func TestStripeMultipliesWithItsRetriesLeftOn(t *testing.T) {
 	require.Error(t, charge(t.Context(), stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&config))), 1))
 	assert.Equal(t, 15, f.count())
 }
-
-func BenchmarkStripe(b *testing.B) {
-	f := newFake(b, says(200, charged))
-	own := stripeConfig(f)
-	for i, client := range []*stripe.Client{
-		stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&own))),
-		newStripe("sk_test_other", stripeConfig(f)),
-	} {
-		b.Run([]string{"its own client", "the recipe"}[i], func(b *testing.B) {
-			for b.Loop() {
-				require.NoError(b, charge(b.Context(), client, 1))
-			}
-		})
-	}
-}
