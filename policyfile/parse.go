@@ -64,6 +64,7 @@ var slips = []struct{ symptom, sign, hint string }{
 	{"cannot start any token", "```", "the file has a Markdown fence"},
 	{"cannot start any token", "\t", "YAML is indented with spaces, not tabs"},
 	{"expected alphabetic", "*.", "a key that starts with * needs quotes"},
+	{"Unicode character escape", `\u`, "YAML lacks this escape, and the file is not valid JSON; look for a trailing comma"},
 	{"", "\u00a0", "the file has a no-break space where a space may belong"},
 	{"", " // ", "a comment starts with #, not //"},
 }

@@ -238,6 +238,9 @@ func TestEveryEscapeOfJSON(t *testing.T) {
 	f, err := policyfile.Load(strings.NewReader(`{"default": {"name": "a\ud83d\ude00\/\u00e9\\ud83d\"b"}}`))
 	require.NoError(t, err)
 	assert.Equal(t, `a😀/é\ud83d"b`, f.Default.Name)
+
+	_, err = policyfile.Load(strings.NewReader(`{"default": {"name": "\ud83d\ude00",}}`))
+	require.ErrorContains(t, err, "not valid JSON")
 }
 
 func TestRoutesAndFallbacks(t *testing.T) {
