@@ -37,7 +37,8 @@ func TestCodeToCopyIsCodeThatIsCompiled(t *testing.T) {
 		require.NotEmpty(t, blocks, page)
 		for _, block := range blocks {
 			for part := range strings.SplitSeq(block[1], "\n\n") {
-				assert.True(t, strings.Contains(compiled.String(), strings.TrimSpace(part)), "%s:\n%s", page, part)
+				found := strings.Contains(compiled.String(), strings.TrimSpace(part)) // assert.Contains would print every source file.
+				assert.True(t, found, "%s:\n%s", page, part)
 			}
 		}
 	}
