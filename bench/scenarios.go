@@ -118,6 +118,7 @@ func callers(t *testing.T) {
 	compare(t, sim.FlakyHurried, all, failed(0.05))
 	compare(t, sim.HalfDeadHurried, all, failed(4))
 	compare(t, sim.HalfRefused, all, failed(5))
+	compare(t, sim.SlowCaller, all, failed(unbounded))
 	// The handler goes on to make two calls that take 80 ms each.
 	compare(t, sim.HurriedHandler, all, measure{"%.3g%% of its requests fail", func(r sim.Result) float64 { return r.SlowerPercent(840 * time.Millisecond) }, 1})
 	compare(t, sim.Proxy, all, seconds("slowest %.2g s", sim.Result.Slowest, 2.5))

@@ -243,6 +243,20 @@ func TestHoldingBack(t *testing.T) {
 	}
 }
 
+func TestSlowClientLearnsThatRetriesDoNoHarm(t *testing.T) {
+	for _, gap := range []time.Duration{time.Second, 10 * time.Second, 25 * time.Second} {
+		r, fails := newRig(), map[bool]bool{}
+		for range 200 { // Every other attempt fails, both in held slots and in the rest.
+			held, outcome := holdSlot(r.now.Add(gap/2)), success
+			if fails[held] = !fails[held]; fails[held] {
+				outcome = Refused
+			}
+			r.calls(1, gap, outcome)
+		}
+		assert.Equal(t, harmless, r.settled.verdict(), gap)
+	}
+}
+
 func TestPoolShowsItself(t *testing.T) {
 	r := newRig()
 	r.calls(100, 100*ms, Refused)

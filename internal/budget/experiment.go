@@ -91,8 +91,8 @@ func (t tally) above(rate, proof float64) bool {
 
 // observe counts the outcome of an attempt.
 func (e *experiment) observe(now, sent time.Time, failed bool) {
-	if elapsed := now.Sub(e.aged); elapsed >= slot {
-		by := math.Exp(-float64(elapsed) / float64(tallyMemory))
+	if now.Sub(e.aged) >= slot { // A longer silence counts as one slot, or a slow client could never learn.
+		by := 1 - float64(slot)/float64(tallyMemory)
 		e.held.scale(by)
 		e.free.scale(by)
 		e.aged = now
