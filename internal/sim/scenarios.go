@@ -29,7 +29,7 @@ var (
 	FlakyHurried    = Scenario{Name: "15% get 503, 250 ms deadlines", Rate: 200, Duration: 60 * second, Deadline: second / 4, Server: Flaky(0.15, 503)}
 	HalfDeadHurried = Scenario{Name: "Half get 502, 250 ms deadlines", Rate: 200, Duration: 60 * second, Deadline: second / 4, Server: Flaky(0.5, 502)}
 	HalfRefused     = Scenario{Name: "Half get 503, 2 s deadlines", Rate: 200, Duration: 60 * second, Deadline: 2 * second, Server: Flaky(0.5, 503)}
-	SlowCaller      = Scenario{Name: "A third get 503, a call in 3 s, 5 s deadlines", Rate: 1. / 3, Duration: time.Hour, Deadline: 5 * second, Server: Flaky(1./3, 503)}
+	SlowCaller      = Scenario{Name: "A third get 503, a call in 3 s, 5 s deadlines", Rate: 1. / 3, Duration: 10 * time.Hour, Deadline: 5 * second, Server: Flaky(1./3, 503)}
 	FleetHalf       = Scenario{Name: "Half get 503, 30 clients", Clients: 30, Rate: 200, Duration: 60 * second, Server: Flaky(0.5, 503)}
 	FleetRestart    = Scenario{Name: "12 s restart, 100 clients", Clients: 100, Rate: 200, Duration: 40 * second, Server: Outage(10*second, 22*second)}
 	FleetTight      = Scenario{Name: "5 s restart with 30% to spare, 100 clients", Clients: 100, Rate: 200, Duration: 120 * second, Server: tight.Server}
