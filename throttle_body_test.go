@@ -2,13 +2,14 @@ package httpretry_test
 
 import (
 	"bytes"
-	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -83,19 +84,39 @@ func TestThrottleCallbacksLeaveTheBodyWhole(t *testing.T) {
 	}
 }
 
-func TestBodyThatCannotBeRewoundAfterACallbackIsNotSent(t *testing.T) {
-	body, opens := oneShot("payload"), 0
-	req := request(t.Context(), "POST", testURL, body)
-	req.GetBody = func() (io.ReadCloser, error) {
-		if opens++; opens > 1 {
-			return nil, errors.New("cannot rewind")
+// GetBody may rewind a file that the body's own goroutine is still reading.
+func TestThrottleCallbacksDoNotDisturbAPipedBody(t *testing.T) {
+	for _, size := range []int{10, 300 << 10, 3 << 20} {
+		payload := strings.Repeat("0123456789", size/10)
+		reader, writer := io.Pipe()
+		go func() {
+			_, err := io.WriteString(writer, payload)
+			_ = writer.CloseWithError(err)
+		}()
+		s := serve(t, false, func(w http.ResponseWriter, r *http.Request, _ int) {
+			got, _ := io.ReadAll(r.Body)
+			_, _ = fmt.Fprint(w, string(got) == payload)
+		})
+		req := request(t.Context(), "POST", s.URL, reader)
+		req.GetBody = func() (io.ReadCloser, error) {
+			t.Error("GetBody was called before any attempt had failed")
+			return http.NoBody, nil
 		}
-		return body, nil
+		var seen []string
+		assert.Equal(t, "true", roundTrip(with(t, s.base, readsTheBody(&seen)), req).body)
+		for _, text := range seen {
+			assert.True(t, strings.HasPrefix(payload, text))
+			assert.InDelta(t, min(size, 1<<20), len(text), float64(size/4))
+		}
 	}
-	base := play(answer(200))
-	got := send(with(t, base, readsTheBody(new([]string))), req)
-	require.Error(t, got.err)
-	assert.Equal(t, httpretry.ReasonBody, got.reason)
-	assert.Zero(t, base.count())
-	assert.EqualValues(t, 1, body.closes.Load())
+}
+
+func TestBodyThatFailsUnderACallbackFailsTheCall(t *testing.T) {
+	s := serve(t, false, func(_ http.ResponseWriter, r *http.Request, _ int) {
+		_, err := io.ReadAll(r.Body)
+		assert.Error(t, err)
+	})
+	req := request(t.Context(), "POST", s.URL, iotest.TimeoutReader(strings.NewReader("half")))
+	req.GetBody = func() (io.ReadCloser, error) { return http.NoBody, nil }
+	require.ErrorIs(t, roundTrip(with(t, s.base, readsTheBody(new([]string))), req).err, iotest.ErrTimeout)
 }

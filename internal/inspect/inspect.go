@@ -1,7 +1,7 @@
 // Package inspect lets a callback read a request's body without using it up.
 //
-// Reading through GetBody is not enough for that: some SDKs set one that rewinds
-// and returns the very reader that is about to be sent.
+// It never calls the request's GetBody, which may rewind a reader that the body
+// about to be sent is still reading from.
 package inspect
 
 import (
@@ -13,19 +13,28 @@ import (
 	"strings"
 )
 
+// maxKept bounds what is copied of a body that is not in memory. It holds a prompt
+// of a quarter of a million tokens.
+const maxKept = 1 << 20
+
+var errTooLong = errors.New("httpretry: a throttle may read only 1 MiB of a body that is not in memory")
+
 // A View is a copy of a request whose Body and GetBody are safe to read.
 type View struct {
 	request  http.Request
 	original *http.Request
-	body     lazyBody
-	opened   []io.ReadCloser // The original's GetBody returned these.
+	body     reader
+
+	kept []byte // This has been taken from the original's body.
+	err  error  // That body ended with this.
 }
 
-// New returns a view of req, which has a body. If that body can be read only once,
-// the view has none.
+// New returns a view of req, which has a body. If that is a stream without GetBody,
+// the view has none, since its bytes may not come until the server answers.
 func New(req *http.Request) *View {
 	v := &View{request: *req, original: req}
-	v.request.Body, v.request.GetBody, v.body.view = &v.body, v.open, v
+	v.request.Body = &v.body
+	v.request.GetBody = func() (io.ReadCloser, error) { return &reader{view: v}, nil }
 	if req.GetBody == nil && memory(req.Body) == nil {
 		v.request.Body, v.request.GetBody = http.NoBody, nil
 	}
@@ -38,64 +47,57 @@ func (v *View) Or(req *http.Request) *http.Request {
 	if v == nil {
 		return req
 	}
-	v.body.reader = nil
+	v.body = reader{view: v}
 	return &v.request
 }
 
-func (v *View) open() (io.ReadCloser, error) {
-	if inMemory := memory(v.original.Body); inMemory != nil {
-		return io.NopCloser(clone(inMemory)), nil
+// Whole returns req with the body to send, which starts with what the callbacks
+// have taken. A nil View returns req.
+func (v *View) Whole(req *http.Request) *http.Request {
+	if v == nil || (len(v.kept) == 0 && v.err == nil) {
+		return req
 	}
-	body, err := v.original.GetBody()
-	if err != nil || body == nil {
-		return nil, errors.Join(errNoBody, err)
-	}
-	v.opened = append(v.opened, body)
-	return io.NopCloser(body), nil // Closing it could close the original.
+	whole := *req
+	whole.Body = struct {
+		io.Reader
+		io.Closer
+	}{&reader{view: v, final: true}, req.Body}
+	return &whole
 }
 
-var errNoBody = errors.New("httpretry: GetBody failed, so the request body cannot be read for the throttle")
-
-// Restore puts the original's body back at its start, in case GetBody shares its
-// reader. After an error that body must not be sent.
-func (v *View) Restore() error {
-	if v == nil || len(v.opened) == 0 {
-		return nil
-	}
-	_, err := v.open()
-	return err
+// A reader reads a view's body from its start.
+type reader struct {
+	view     *View
+	inMemory io.Reader
+	offset   int
+	final    bool // It is the one that is sent, so it keeps nothing.
 }
 
-// Close closes what GetBody has opened. That may close the original's body, so it
-// is for the end of the call. A nil View has nothing to close.
-func (v *View) Close() {
-	if v == nil {
-		return
+func (r *reader) Read(p []byte) (n int, err error) {
+	v := r.view
+	if r.inMemory == nil && r.offset == 0 {
+		r.inMemory = clone(memory(v.original.Body))
 	}
-	for _, body := range v.opened {
-		if !reflect.ValueOf(body).Comparable() || body != v.original.Body {
-			_ = body.Close()
-		}
+	switch {
+	case r.inMemory != nil:
+		return r.inMemory.Read(p)
+	case r.offset < len(v.kept):
+		n = copy(p, v.kept[r.offset:])
+	case v.err != nil:
+		err = v.err
+	case r.final:
+		n, err = v.original.Body.Read(p)
+	case r.offset > maxKept:
+		err = errTooLong
+	default:
+		n, err = v.original.Body.Read(p)
+		v.kept, v.err = append(v.kept, p[:n]...), err
 	}
+	r.offset += n
+	return n, err
 }
 
-// A lazyBody opens the body when it is first read, since most callbacks never do.
-type lazyBody struct {
-	view   *View
-	reader io.Reader
-}
-
-func (b *lazyBody) Read(p []byte) (n int, err error) {
-	if b.reader == nil {
-		if b.reader, err = b.view.open(); err != nil {
-			b.reader = nil
-			return 0, err
-		}
-	}
-	return b.reader.Read(p)
-}
-
-func (*lazyBody) Close() error { return nil }
+func (*reader) Close() error { return nil }
 
 var nopCloserType = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
 
@@ -112,13 +114,16 @@ func memory(body io.ReadCloser) io.Reader {
 	return nil
 }
 
-// clone returns an independent reader of the same bytes, without copying them.
+// clone returns an independent reader of the same bytes, without copying them. It
+// returns nil for nil.
 func clone(inMemory io.Reader) io.Reader {
 	switch r := inMemory.(type) {
 	case *bytes.Buffer:
 		return bytes.NewReader(r.Bytes())
 	case *bytes.Reader:
 		return new(*r)
+	case *strings.Reader:
+		return new(*r)
 	}
-	return new(*inMemory.(*strings.Reader))
+	return nil
 }
