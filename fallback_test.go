@@ -187,3 +187,25 @@ func TestBadFallbacksAreNamed(t *testing.T) {
 	_, err := httpretry.New(httpretry.Config{Policy: httpretry.Policy{Routes: routes{"/": {Fallbacks: []string{"https://eu.test"}}}}})
 	require.ErrorContains(t, err, `Policy.Routes["/"].Fallbacks[0]`)
 }
+
+func TestPausedQuotaSendsCallsToTheFallback(t *testing.T) {
+	for _, status := range []int{429, 503} {
+		synctest.Test(t, func(t *testing.T) {
+			base := regions{"api.test": play(after(20*time.Millisecond, answer(status, "Retry-After", "10"))), "eu.test": play(answer(200))}
+			failed, slowest := failuresOf(withFallbacks(t, base, throttled(0), "https://eu.test"), 2*time.Second)
+			assert.Zero(t, failed, status)
+			assert.Less(t, slowest, time.Second, status)
+		})
+	}
+}
+
+func TestCallThatWouldQueueTooLongMovesToTheFallback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := regions{"api.test": play(answer(200)), "eu.test": play(answer(200))}
+		transport := withFallbacks(t, base, throttled(0.001), "https://eu.test")
+		assert.Equal(t, 200, get(transport, testURL).status)
+		assert.Equal(t, 200, get(transport, testURL).status)
+		require.ErrorIs(t, get(transport, testURL).err, httpretry.ErrThrottled)
+		assert.Equal(t, 1, base["eu.test"].count())
+	})
+}

@@ -68,7 +68,7 @@ func TestRouteIsLaidOverItsHost(t *testing.T) {
 }
 
 func TestBadRoutesAreNamed(t *testing.T) {
-	for _, pattern := range []string{"", "items", "api.test/items", "GET", "get /items", "GET /{", "/{a}/{a}", "/a/../b", "/a//b", "/a?b=c", "/{rest...}/x", "GET  /a /b", "GET /{b}/x"} {
+	for _, pattern := range []string{"", "items", "api.test/items", "GET", "get /items", "GET /{", "/{a}/{a}", "/a/../b", "/a//b", "/a?b=c", "/{rest...}/x", "GET  /a /b", "GET /{b}/x", "/caf\xe9"} {
 		_, err := httpretry.New(httpretry.Config{
 			Policy: httpretry.Policy{Routes: routes{"GET /x/{a}": {}}},
 			Hosts:  map[string]httpretry.Policy{"api.test": {Routes: routes{pattern: {}}}},
@@ -80,6 +80,9 @@ func TestBadRoutesAreNamed(t *testing.T) {
 	_, err := httpretry.New(httpretry.Config{Policy: httpretry.Policy{Routes: routes{"/a": {MaxAttempts: -2, Routes: routes{"/b": {}}}}}})
 	require.ErrorContains(t, err, `Policy.Routes["/a"].MaxAttempts is -2`)
 	require.ErrorContains(t, err, "routes do not nest")
+
+	_, err = httpretry.New(httpretry.Config{Policy: httpretry.Policy{Routes: routes{"/a": {Throttle: &httpretry.Throttle{Burst: 5}}}}})
+	require.ErrorContains(t, err, `Policy.Routes["/a"].Throttle.Burst is 5`)
 
 	many := routes{}
 	for i := range 1001 {

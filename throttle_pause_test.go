@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -250,4 +251,70 @@ func TestCostOfZeroWaitsOnlyForThePause(t *testing.T) {
 		assert.Equal(t, time.Second, got.took)
 		calls.Wait()
 	})
+}
+
+func TestWritesOutlastAnotherRoutesRefusals(t *testing.T) {
+	for _, every := range []time.Duration{time.Second, 10 * time.Second} {
+		virtual(t, every.String(), func(t *testing.T) {
+			transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+				if req.Method == "GET" {
+					return after(30*time.Millisecond, answer(429, "Retry-After", "60"))(req)
+				}
+				return after(30*time.Millisecond, answer(200))(req)
+			}), throttled(0))
+			var calls sync.WaitGroup
+			for at := time.Duration(0); at < 5*time.Minute; at += time.Second / 4 {
+				if at%every == 0 {
+					calls.Go(func() { get(transport, testURL+"/export") })
+					time.Sleep(7 * time.Millisecond)
+				}
+				calls.Go(func() {
+					got := roundTrip(transport, request(t.Context(), "POST", testURL+"/pay", nil))
+					assert.Equal(t, 200, got.status, at)
+					assert.True(t, at < 3*time.Minute || got.took < time.Second, "the call at %v took %v", at, got.took)
+				})
+				time.Sleep(time.Second / 4)
+			}
+			calls.Wait()
+		})
+	}
+}
+
+func TestTurningTheThrottleOffFreesWaitingCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, play(answer(200)), throttled(0.5))
+		time.AfterFunc(time.Second, func() { assert.NoError(t, transport.SetPolicies(httpretry.Policy{}, nil)) })
+		inParallel(50, func(int) {
+			got := get(transport, testURL)
+			assert.Equal(t, 200, got.status)
+			assert.LessOrEqual(t, got.took, time.Second)
+		})
+	})
+}
+
+func TestRetryIsAnnouncedEarlyOnlyIfTheThrottleIsFree(t *testing.T) {
+	for _, paused := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var kinds []httpretry.EventKind
+			p := throttled(1000)
+			p.MaxAttempts = 2
+			transport := build(t, httpretry.Config{Policy: p, Base: step(func(req *http.Request) (*http.Response, error) {
+				if req.Method == "PUT" {
+					return after(time.Second, answer(502))(req)
+				}
+				return answer(429, "Retry-After", "600")(req)
+			}), OnEvent: func(_ context.Context, e httpretry.Event) {
+				if e.Method == "PUT" {
+					kinds = append(kinds, e.Kind)
+				}
+			}})
+			want := httpretry.EventRetry
+			if paused {
+				want = httpretry.EventWaiting
+				time.AfterFunc(time.Second/2, func() { get(transport, testURL) })
+			}
+			roundTrip(transport, request(t.Context(), "PUT", testURL, nil))
+			assert.Equal(t, want, kinds[0])
+		})
+	}
 }

@@ -68,7 +68,7 @@ func githubVerdict(a httpretry.Attempt) httpretry.Decision {
 	if h.Get("Retry-After") != "" {
 		return notApplied
 	}
-	limited := status == http.StatusTooManyRequests || mentions(a, "rate limit", "rate-limit", "abuse detection")
+	limited := status == http.StatusTooManyRequests || mentions(a, "rate limit", "secondary-rate-limit", "abuse-rate-limit", "abuse detection")
 	// A request that lacks permission may happen to be the last of its quota.
 	if h.Get("X-RateLimit-Remaining") == "0" && (limited || !mentions(a, `"message"`)) {
 		return notApplied

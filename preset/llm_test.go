@@ -229,3 +229,21 @@ func TestPromptOverTheLimitFailsNoOther(t *testing.T) {
 		ahead.Wait()
 	})
 }
+
+// The estimates start a hundred times too high, so they are no reason to refuse a call.
+func TestCachedPromptsWithDeadlinesAreAllSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &llmtest.Server{Anthropic: true, Requests: 1000, Tokens: 30_000, BytesPerToken: 400, Latency: 4 * time.Second}
+		transport, body := over(t, server, preset.Anthropic()), promptBody("m", strings.Repeat("abc ", 5000))
+		var calls sync.WaitGroup
+		for i := range 150 {
+			calls.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
+				defer cancel()
+				assert.True(t, post(ctx, transport, body), i)
+			})
+			time.Sleep(time.Second / 5)
+		}
+		calls.Wait()
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -221,8 +222,8 @@ func TestWhoSharesAQuota(t *testing.T) {
 		t.Run(tc.policy().Name, func(t *testing.T) {
 			refusal := answer{429, "", []string{"Retry-After", "3000"}}
 			transport, _ := vendor(t, tc.policy(), refusal, refusal)
-			for range 2 {
-				_, _, err := call(t, transport, tc.limited.line, tc.limited.header...)
+			for _, refused := range []request{tc.limited, tc.same} { // The second tests the pause.
+				_, _, err := call(t, transport, refused.line, refused.header...)
 				require.NoError(t, err)
 			}
 			_, _, err := call(t, transport, tc.same.line, tc.same.header...)
@@ -357,4 +358,49 @@ func TestPresetsInheritNoNotApplied(t *testing.T) {
 			assert.Equal(t, 1, mock.GetTotalCallCount(), p.Name)
 		})
 	}
+}
+
+func TestStripesLimitOnOneEndpointSlowsOnlyThat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		searches := map[int64]int{}
+		transport := over(t, roundTripper(func(req *http.Request) (*http.Response, error) {
+			time.Sleep(20 * time.Millisecond)
+			mu.Lock()
+			defer mu.Unlock()
+			if second := time.Now().Unix(); req.Method == "GET" {
+				if searches[second]++; searches[second] > 20 {
+					return &http.Response{StatusCode: 429, Body: http.NoBody, Header: header([]string{"Stripe-Rate-Limited-Reason", "endpoint-rate"})}, nil
+				}
+			}
+			return &http.Response{StatusCode: 200, Body: http.NoBody}, nil
+		}), preset.Stripe())
+		succeeds := func(line string) {
+			status, _, err := call(t, transport, line)
+			assert.Equal(t, 200, status, "%s: %v", line, err)
+		}
+		var workers sync.WaitGroup
+		for worker := range 64 {
+			workers.Go(func() {
+				for range 10 {
+					succeeds(fmt.Sprint("GET /v1/charges/ch_", worker))
+				}
+			})
+		}
+		for range 100 {
+			start := time.Now()
+			succeeds("POST /v1/payment_intents amount=1")
+			assert.Equal(t, 20*time.Millisecond, time.Since(start))
+			time.Sleep(time.Second / 5)
+		}
+		workers.Wait()
+	})
+}
+
+func TestGitHubsRefusalMayQuoteAnyName(t *testing.T) {
+	transport, mock := vendor(t, preset.GitHub(), answer{status: 403, body: `{"message":"the acme-rate-limit organization restricts OAuth apps"}`})
+	status, _, err := call(t, transport, "POST /repos/acme-rate-limit/x/issues")
+	require.NoError(t, err)
+	assert.Equal(t, 403, status)
+	assert.Equal(t, 1, mock.GetTotalCallCount())
 }

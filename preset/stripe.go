@@ -14,7 +14,8 @@ import (
 // still running, a repeat gets a 409, which is retried. A 429, for the rate limit
 // or a lock, is safe to retry without a key. Stripe-Should-Retry overrides the
 // status, either way. The rate limit is per account, but a 429 about one object
-// does not slow the other calls. An attempt may take 80 s, as in stripe-go.
+// or one endpoint does not slow the other calls. An attempt may take 80 s, as in
+// stripe-go.
 func Stripe() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "stripe",
@@ -34,8 +35,11 @@ func classifyStripe(a httpretry.Attempt) httpretry.Decision {
 	d := advice(a, "Stripe-Should-Retry")
 	switch a.Response.StatusCode {
 	case http.StatusTooManyRequests:
-		if a.Response.Header.Get("Stripe-Rate-Limited-Reason") == "resource-specific" || mentions(a, "lock_timeout") {
+		switch reason := a.Response.Header.Get("Stripe-Rate-Limited-Reason"); {
+		case reason == "resource-specific" || mentions(a, "lock_timeout"):
 			d.Limit = httpretry.LimitCall
+		case reason == "endpoint-rate" || reason == "endpoint-concurrency":
+			d.Limit = httpretry.LimitEndpoint
 		}
 	case http.StatusConflict:
 		// After a resend of ours, the request in the way is most likely our own.

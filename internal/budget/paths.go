@@ -3,32 +3,19 @@ package budget
 import (
 	"math"
 	"net/url"
-	"strings"
+
+	"github.com/httpretry/httpretry/internal/origin"
 )
 
 // pathGroups is how many groups an origin's paths are hashed into. It keeps an
 // account small, and a dead path rarely shares a group with a busy one.
 const pathGroups = 128
 
-// pathGroup hashes u's path with FNV-1a. It leaves out segments that have a digit,
-// since those are mostly identifiers.
 func pathGroup(u *url.URL) uint8 {
 	if u == nil {
 		return 0
 	}
-	hash := uint32(2166136261)
-	for segment := range strings.SplitSeq(u.Path, "/") {
-		next := hash
-		for _, b := range []byte(segment) {
-			if '0' <= b && b <= '9' {
-				next = hash
-				break
-			}
-			next = (next ^ uint32(b)) * 16777619
-		}
-		hash = next
-	}
-	return uint8((hash ^ hash>>16) % pathGroups)
+	return uint8(origin.HashPath(u) % pathGroups)
 }
 
 // paths finds the groups of paths that keep failing while others work.

@@ -49,7 +49,7 @@ func New(fallbacks int) *Group { return &Group{origins: make([]health, 1+fallbac
 // First chooses for a first attempt, among the origins that are usable. A call that
 // could be retried may be sent as a probe to one that is down.
 func (g *Group) First(retryable bool, usable func(int) bool) int {
-	if !g.troubled.Load() {
+	if !g.troubled.Load() && usable(0) {
 		return 0
 	}
 	g.mu.Lock()

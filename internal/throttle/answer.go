@@ -11,10 +11,11 @@ type Result int
 
 // The results.
 const (
-	Served  Result = iota // The server took the request, whatever it made of it.
-	Limited               // It refused the request, because of the quota.
-	Failed                // It had a transient failure.
-	Private               // The response concerns this call alone.
+	Served          Result = iota // The server took the request, whatever it made of it.
+	Limited                       // It refused the request, because of the quota.
+	Failed                        // It had a transient failure.
+	Private                       // The response concerns this call alone.
+	EndpointLimited               // It refused the request, because of a limit on its [Endpoint] alone.
 )
 
 // An Answer is what the throttle needs to know of a response.
@@ -65,6 +66,9 @@ func (l *limiter) answered(x Caller, t *Ticket, a *Answer, now time.Time) time.D
 		}
 		held = l.pause.hold(wait, why, now.Sub(t.sent), now)
 	}
+	if l.pause.open() && (wait > 0 || a.Result == Limited || (t.test && a.Result == Failed)) {
+		l.pause.blame(t.endpoint, before.open())
+	}
 	if l.pause.open() && confirms(t, a, before.open()) {
 		l.pause.confirm(now)
 	}
@@ -102,7 +106,7 @@ func (l *limiter) served(t *Ticket, a *Answer, now time.Time) time.Duration {
 	// A test proves little if others were refused meanwhile: a real limit serves some calls too.
 	if t.test && !l.pause.contested {
 		l.lenient = l.lenient || (l.pause.cause == spentQuota && a.Quota.Wait > 0)
-		if l.pause.disprove(); l.pause.open() && !t.sent.Before(l.pause.since) {
+		if l.pause.disprove(t.endpoint); l.pause.open() && !t.sent.Before(l.pause.since) {
 			l.lift(now)
 		}
 	}

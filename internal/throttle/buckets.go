@@ -80,6 +80,17 @@ func (b *buckets) timeFor(t *Ticket, ahead load, now time.Time) (wait time.Durat
 	return wait
 }
 
+// seenLow reports whether the server last said that a bucket was half empty. Until it
+// does, a long wait rests on estimates alone, which may be a hundred times too high.
+func (b *buckets) seenLow() bool {
+	for i := range b.all {
+		if k := &b.all[i]; k.last.remaining < k.limit/2 {
+			return true
+		}
+	}
+	return false
+}
+
 // bounded cuts a request down to a full bucket, which is the most that it can take.
 func (b *buckets) bounded(of load) load {
 	if b == nil {

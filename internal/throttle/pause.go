@@ -43,12 +43,15 @@ type pause struct {
 	cause        cause
 	confirmed    bool          // A second call was refused during this pause.
 	testTime     time.Duration // A test has passed after this long.
+	endpoint     Endpoint      // The call that began the pause went here.
+	widespread   bool          // A call to another endpoint has been refused too.
 	contested    bool          // Another call was refused while the test was under way.
 	testEnds     time.Time     // It is zero unless a test is under way.
 
 	// These outlast a pause, so that a limit which is real is seldom tested.
 	testGap  time.Duration
 	nextTest time.Time
+	narrow   Endpoint // A pause that rested on this endpoint alone has proved wrong for another.
 }
 
 func (p *pause) open() bool    { return !p.since.IsZero() }
@@ -77,11 +80,33 @@ func (p *pause) confirm(now time.Time) {
 	p.confirmed, p.contested, p.nextTest = true, p.contested || p.testing(), now.Add(p.testGap)
 }
 
+// blame notes that a call to e gave cause for the pause, which it found open or began.
+func (p *pause) blame(e Endpoint, wasOpen bool) {
+	if !wasOpen {
+		p.endpoint = e
+	}
+	if p.widespread = p.widespread || e != p.endpoint; p.widespread {
+		p.narrow = Endpoint{}
+	}
+}
+
 // disprove notes that a test was served. A real limit serves one now and then, so
 // the gap shrinks and does not vanish.
-func (p *pause) disprove() { p.testGap, p.nextTest = p.testGap/(testGrowth*testGrowth), time.Time{} }
+func (p *pause) disprove(by Endpoint) {
+	p.testGap, p.nextTest = p.testGap/(testGrowth*testGrowth), time.Time{}
+	if p.spares(by) {
+		p.narrow = p.endpoint
+	}
+}
 
-func (p *pause) close() { p.since, p.testEnds, p.contested = time.Time{}, time.Time{}, false }
+// spares reports whether the pause rests only on an endpoint other than e.
+func (p *pause) spares(e Endpoint) bool {
+	return p.endpoint != Endpoint{} && !p.widespread && e != p.endpoint
+}
+
+func (p *pause) close() {
+	p.since, p.testEnds, p.contested, p.endpoint, p.widespread = time.Time{}, time.Time{}, false, Endpoint{}, false
+}
 
 // testAt returns when w may test the pause. If that is never, it returns the end
 // of the pause. nearLimit says that calls are known to be near a real limit.
@@ -90,9 +115,10 @@ func (p *pause) testAt(w *waiter, nearLimit bool, now time.Time) time.Time {
 	if p.testing() {
 		return p.until
 	}
+	spared := p.spares(w.ticket.endpoint)
 	if !w.outlasts(p.until, now) { // The call has nothing to lose.
 		switch {
-		case !p.confirmed && (!wasRefused || p.cause == guessedLimit):
+		case (!p.confirmed || spared) && (!wasRefused || p.cause == guessedLimit):
 			return now
 		case wasRefused:
 			return p.until
@@ -102,6 +128,8 @@ func (p *pause) testAt(w *waiter, nearLimit bool, now time.Time) time.Time {
 
 	likely := p.cause == heard || (nearLimit && p.cause != guessedLimit)
 	switch {
+	case spared && p.narrow == p.endpoint && !wasRefused:
+		return now
 	case !w.canTest():
 	case likely && p.until.Sub(now) <= shortPause:
 	case p.cause == guessedLimit && p.until.Sub(p.since) <= shortestGuess: // Only a series of refusals makes such a pause.

@@ -15,6 +15,8 @@ type Caller interface {
 	Wait(ready <-chan struct{}, d time.Duration) (came, ok bool)
 	// SurvivesRefusal reports whether the call would be retried after a 429.
 	SurvivesRefusal() bool
+	// Exempt reports whether the call's throttle has been turned off since it began.
+	Exempt() bool
 	// Throttled announces a wait of about d.
 	Throttled(d time.Duration)
 	// Label returns the call's origin and the name of its policy.
@@ -42,6 +44,9 @@ type Ticket struct {
 	health  *storeHealth // It is nil without a Store.
 	load    load
 
+	endpoint Endpoint
+	inner    *Ticket // It is nil unless the endpoint has a limiter too.
+
 	// These are about the attempts so far.
 	sent     time.Time // The last was sent then.
 	test     bool      // The last tests a pause.
@@ -50,8 +55,8 @@ type Ticket struct {
 }
 
 // Ticket returns the ticket for a call with this cost and this many tokens.
-func (table *Table) Ticket(key Key, config Config, cost, tokens float64) Ticket {
-	t := Ticket{table: table, key: key, config: config, load: load{1, cost, tokens}}
+func (table *Table) Ticket(key Key, config Config, e Endpoint, cost, tokens float64) Ticket {
+	t := Ticket{table: table, key: key, config: config, endpoint: e, load: load{1, cost, tokens}}
 	if config.Store != nil {
 		t.health = table.healthOf(config.Store)
 	}
@@ -61,7 +66,7 @@ func (table *Table) Ticket(key Key, config Config, cost, tokens float64) Ticket 
 // MoveTo makes the next attempts draw on the quota with this key.
 func (t *Ticket) MoveTo(key Key) {
 	if key != t.key {
-		t.key, t.limiter, t.refusals, t.test = key, nil, 0, false
+		t.key, t.limiter, t.inner, t.refusals, t.test = key, nil, nil, 0, false
 	}
 }
 
@@ -82,10 +87,27 @@ func (t *Ticket) lock() *limiter {
 }
 
 // TryAcquire takes a slot if one is free now. With a Store, it waits for its answer.
-func (t *Ticket) TryAcquire(x Caller) bool { return t.acquire(x, false) }
+func (t *Ticket) TryAcquire(x Caller) bool { return t.acquireAll(x, false) }
 
 // Acquire reports whether the call got a slot in time.
-func (t *Ticket) Acquire(x Caller) bool { return t.acquire(x, true) }
+func (t *Ticket) Acquire(x Caller) bool { return t.acquireAll(x, true) }
+
+func (t *Ticket) acquireAll(x Caller, patient bool) bool {
+	inner := t.endpointTicket()
+	return (inner == nil || inner.acquire(x, patient)) && t.acquire(x, patient)
+}
+
+// MayWait reports whether the call is likely to have to queue, if it asks for a slot after d.
+func (t *Ticket) MayWait(d time.Duration) bool {
+	if t.inner != nil && t.inner.MayWait(d) {
+		return true
+	}
+	l := t.lock()
+	defer l.mu.Unlock()
+	now := l.now()
+	l.advance(now)
+	return l.pause.open() || l.queue.len() > 0 || l.slot(t, now).After(now.Add(d))
+}
 
 func (t *Ticket) acquire(x Caller, patient bool) bool {
 	l := t.lock()
@@ -142,6 +164,10 @@ func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
 		if _, ok := x.Wait(w.wake, time.Until(s.wakeAt)); !ok {
 			return false
 		}
+		if x.Exempt() {
+			w.ticket.sent = time.Now()
+			return true
+		}
 	}
 }
 
@@ -149,6 +175,11 @@ func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
 // it calls for that. It reports whether the response is a rate limit whose retry
 // the throttle will hold back, so that no budget need.
 func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
+	spaced = t.tellEndpoint(x, a)
+	return t.answered(x, a) || spaced
+}
+
+func (t *Ticket) answered(x Caller, a *Answer) (spaced bool) {
 	l := t.lock()
 	now := l.now()
 	pause := l.answered(x, t, a, now)
@@ -168,6 +199,9 @@ func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
 // Unanswered records that the last attempt got no response. If it was a test, its
 // silence must not be taken for a slow success.
 func (t *Ticket) Unanswered() {
+	if t.inner != nil {
+		t.inner.Unanswered()
+	}
 	if !t.test {
 		return
 	}
