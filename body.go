@@ -19,11 +19,11 @@ var errStalled error = timeoutError("httpretry: the response body stalled")
 // guardBody applies StallTimeout and ReadAhead to the response of f. It returns
 // the error that cut the body short within ReadAhead, if any.
 func (s *sender) guardBody(f *flight, resp *http.Response) error {
-	stall, readsAhead := s.policy.StallTimeout, s.policy.ReadAhead > 0 && resp.StatusCode < http.StatusBadRequest
+	stall, readsAhead := s.policy.StallTimeout, s.policy.ReadAhead > 0 && hasContent(resp.StatusCode)
 	if stall <= 0 && !readsAhead {
 		return nil
 	}
-	body := &stallingBody{flight: f, timeout: stall}
+	body := &stallingBody{flight: f, timeout: stall, chunked: len(resp.TransferEncoding) > 0}
 	if stall <= 0 && readsAhead && s.safety == always {
 		body.timeout = s.timeout // The attempt is not over until those bytes have come.
 	}
@@ -37,12 +37,23 @@ func (s *sender) guardBody(f *flight, resp *http.Response) error {
 	return replay.ReadAhead(resp, s.policy.ReadAhead)
 }
 
+// hasContent reports whether a response is good and has a body. A 304 may state a
+// length and have none.
+func hasContent(status int) bool {
+	return status < http.StatusBadRequest && status != http.StatusNotModified && status != http.StatusNoContent
+}
+
+// chunkedRead bounds one Read of a chunked body. net/http returns from it only when the
+// buffer is full or the chunk ends, so a larger one could time out while bytes flow.
+const chunkedRead = 4 << 10
+
 // A stallingBody fails a Read that gets nothing for too long. Its timer runs only
 // during a Read, so a slow reader is no stall.
 type stallingBody struct {
 	flight  *flight
 	timeout time.Duration
 	timer   *time.Timer
+	chunked bool
 	stalled bool
 	closing sync.Once
 }
@@ -57,6 +68,9 @@ func (b *stallingBody) Read(p []byte) (int, error) {
 		b.timer = time.AfterFunc(b.timeout, b.giveUp)
 	default:
 		b.timer.Reset(b.timeout)
+	}
+	if b.chunked {
+		p = p[:min(len(p), chunkedRead)]
 	}
 	n, err := b.flight.body.Read(p)
 	if b.stalled = !b.timer.Stop(); b.stalled {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -346,4 +347,69 @@ func TestFileSentByTheKernel(t *testing.T) {
 			assert.Equal(t, !rewrite, roundTrip(with(t, s.base, httpretry.Policy{Backoff: quick}), req).status == 200)
 		})
 	}
+}
+
+func TestReadThatOutlastsItsAttemptIsCheckedToo(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, http2 bool) {
+		reading := make(chan struct{})
+		s := serve(t, http2, func(w http.ResponseWriter, r *http.Request, n int) {
+			if n == 1 {
+				<-reading
+				w.Header().Set("Connection", "close")
+				w.WriteHeader(503)
+				return
+			}
+			_, err := io.ReadAll(r.Body)
+			assert.Error(t, err, "other bytes arrived whole")
+		})
+		req := request(t.Context(), "PUT", s.URL, &cipher{ReadSeeker: lateReader{strings.NewReader("secret"), sync.OnceFunc(func() {
+			close(reading)
+			time.Sleep(100 * time.Millisecond)
+		})}})
+		req.ContentLength = 6
+		assert.NotEqual(t, 200, roundTrip(with(t, s.base, httpretry.Policy{Backoff: quick}), req).status)
+	})
+}
+
+// A lateReader calls wait before each Read.
+type lateReader struct {
+	io.ReadSeeker
+	wait func()
+}
+
+func (r lateReader) Read(p []byte) (int, error) {
+	r.wait()
+	return r.ReadSeeker.Read(p)
+}
+
+func TestOneLongChunkThatFlowsIsNoStall(t *testing.T) {
+	const pieces, piece = 40, 8 << 10
+	s := serve(t, false, func(w http.ResponseWriter, _ *http.Request, _ int) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if !assert.NoError(t, err) {
+			return
+		}
+		defer conn.Close()
+		_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n", pieces*piece)
+		for range pieces {
+			_, _ = conn.Write(make([]byte, piece))
+			time.Sleep(25 * time.Millisecond)
+		}
+		_, _ = io.WriteString(conn, "\r\n0\r\n\r\n")
+	})
+	resp, err := with(t, s.base, httpretry.Policy{StallTimeout: 600 * time.Millisecond}).RoundTrip(request(t.Context(), "GET", s.URL, nil))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	_, err = io.ReadFull(resp.Body, make([]byte, pieces*piece))
+	assert.NoError(t, err)
+}
+
+func TestNotModifiedWithALengthIsNotReadAhead(t *testing.T) {
+	s := serve(t, true, func(w http.ResponseWriter, _ *http.Request, _ int) {
+		w.Header().Set("Content-Length", "100")
+		w.WriteHeader(http.StatusNotModified)
+	})
+	got := get(with(t, s.base, httpretry.Policy{ReadAhead: 1 << 10, Backoff: quick}), s.URL)
+	assert.Equal(t, http.StatusNotModified, got.status)
+	assert.EqualValues(t, 1, s.requests.Load())
 }

@@ -3,6 +3,7 @@ package httpretry_test
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -207,5 +208,46 @@ func TestCallThatWouldQueueTooLongMovesToTheFallback(t *testing.T) {
 		assert.Equal(t, 200, get(transport, testURL).status)
 		require.ErrorIs(t, get(transport, testURL).err, httpretry.ErrThrottled)
 		assert.Equal(t, 1, base["eu.test"].count())
+	})
+}
+
+func TestLastingErrorAtOneOriginMovesTheCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unknown := fail(&net.DNSError{IsNotFound: true})
+		base := regions{"api.test": play(answer(503)), "eu.test": play(unknown), "us.test": play(answer(200))}
+		assert.Equal(t, 200, get(withFallbacks(t, base, httpretry.Policy{}, "https://eu.test", "https://us.test"), testURL).status)
+
+		base = regions{"api.test": play(unknown), "eu.test": play(unknown)}
+		require.Error(t, get(withFallbacks(t, base, httpretry.Policy{}, "https://eu.test"), testURL).err)
+		assert.Equal(t, []int{1, 1}, []int{base["api.test"].count(), base["eu.test"].count()})
+	})
+}
+
+func TestFallbacksRedirectToItselfKeepsTheCredentials(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		authorized := step(func(req *http.Request) (*http.Response, error) {
+			assert.Equal(t, "Bearer fake", req.Header.Get("Authorization"))
+			assert.Equal(t, "/moved?a=b", req.URL.RequestURI())
+			return answer(200)(req)
+		})
+		base := regions{"api.test": play(answer(503), authorized), "eu.test": play(answer(302, "Location", "https://eu.test/moved?a=b"), authorized)}
+		client := http.Client{Transport: withFallbacks(t, base, httpretry.Policy{}, "https://eu.test")}
+		resp, err := client.Do(request(t.Context(), "GET", testURL, nil, "Authorization", "Bearer fake"))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		assert.Equal(t, 200, resp.StatusCode)
+	})
+}
+
+func TestLastEventNamesTheOriginWhoseAnswerStands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var last httpretry.Event
+		get(build(t, httpretry.Config{
+			Base:    regions{"api.test": play(after(2*time.Second, answer(500))), "eu.test": play(after(3*time.Second, answer(503)))},
+			Hosts:   map[string]httpretry.Policy{"api.test": {HedgeAfter: time.Second, Fallbacks: []string{"https://eu.test"}}},
+			OnEvent: lastEvent(&last),
+		}), testURL)
+		assert.Equal(t, 500, last.Status)
+		assert.Equal(t, "api.test", last.Host)
 	})
 }

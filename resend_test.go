@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
+	"net/http/httputil"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -404,4 +406,41 @@ func (b contextBody) Close() error {
 		return errBoom
 	}
 	return nil
+}
+
+// Retiring an HTTP/2 connection turns away the requests that were about to use it.
+func TestStreamSurvivesItsConnectionBeingRetiredUnderIt(t *testing.T) {
+	for name, wrap := range (wrappers{"direct": direct, "opaque": opaque}) {
+		t.Run(name, func(t *testing.T) {
+			s := serve(t, true, func(w http.ResponseWriter, r *http.Request, _ int) { _, _ = io.Copy(w, r.Body) })
+			transport := with(t, wrap(s.base), httpretry.Policy{MaxAttempts: 1})
+			get(transport, s.URL)
+			retire := sync.OnceFunc(func() {
+				closing := request(t.Context(), "GET", s.URL, nil)
+				closing.Close = true
+				roundTrip(s.base, closing)
+				get(s.base, s.URL) // This leaves a second connection to move to.
+			})
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { retire() }})
+			got := roundTrip(transport, request(ctx, "POST", s.URL, oneShot("payment")))
+			assert.Equal(t, "payment", got.body, got.err)
+			assert.EqualValues(t, 4, s.requests.Load())
+		})
+	}
+}
+
+func TestStreamThatALayerBelowHasReadTakesEvenARetiredConnection(t *testing.T) {
+	s := serve(t, false, func(w http.ResponseWriter, r *http.Request, n int) {
+		if _, _ = io.Copy(io.Discard, r.Body); n == 1 {
+			w.WriteHeader(500)
+		}
+	})
+	transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		_, _ = httputil.DumpRequest(req, true)
+		return s.base.RoundTrip(req)
+	}), httpretry.Policy{ReplayBuffer: 4})
+	get(transport, s.URL)
+	got := roundTrip(transport, request(t.Context(), "POST", s.URL, oneShot("longer than the buffer")))
+	assert.Equal(t, 200, got.status, got.err)
 }

@@ -46,6 +46,12 @@ func TestWhichRouteMatches(t *testing.T) {
 		req.Method = method
 		roundTrip(transport, req)
 		assert.Equal(t, want, last.Policy, call)
+
+		for _, opaque := range []string{req.URL.EscapedPath(), "//" + req.URL.Host + req.URL.EscapedPath()} {
+			req.URL.Opaque = opaque
+			roundTrip(transport, req)
+			assert.Equal(t, want, last.Policy, "%s, as %s", call, opaque)
+		}
 	}
 }
 

@@ -51,12 +51,13 @@ func Load(r io.Reader) (*File, error) {
 }
 
 type loader struct {
-	checker     *httpretry.Transport // has the rules for what is valid
-	definitions map[string]value     // under "named"
-	named       map[string]httpretry.Policy
-	resolving   map[string]bool
-	inRoute     bool
-	lines       map[string]int // It has the line of each policy, route and fallback, by path.
+	checker          *httpretry.Transport // has the rules for what is valid
+	definitions      map[string]value     // under "named"
+	named            map[string]httpretry.Policy
+	resolving        map[string]bool
+	inRoute          bool
+	defaultHasRoutes bool
+	lines            map[string]int // It has the line of each policy, route and fallback, by path.
 }
 
 func (l *loader) file(root value) (*File, error) {
@@ -85,6 +86,7 @@ func (l *loader) file(root value) (*File, error) {
 		f.Default, err = l.policy(sections["default"], "")
 	}
 	if err == nil {
+		l.defaultHasRoutes = len(f.Default.Routes) > 0
 		f.Hosts, err = l.hosts(sections["hosts"])
 	}
 	if err == nil {
@@ -170,7 +172,12 @@ type fault interface {
 }
 
 // policy reads the policy at v, whose name is empty unless it is a named one.
-func (l *loader) policy(v value, name string) (p httpretry.Policy, err error) {
+func (l *loader) policy(v value, name string) (httpretry.Policy, error) {
+	return l.policyOver(httpretry.Policy{}, v, name)
+}
+
+// policyOver lays the policy at v over p, unless it names a base.
+func (l *loader) policyOver(p httpretry.Policy, v value, name string) (_ httpretry.Policy, err error) {
 	if v.node != nil && v.text() != "" {
 		return p, v.want("a mapping, such as {base: stripe} or {maxAttempts: 3}")
 	}

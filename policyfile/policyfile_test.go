@@ -253,17 +253,21 @@ hosts:
   us.test:
     base: api
     routes:
+      /a: {maxAttempts: 2}
       GET /b/{rest...}: {base: sql, fallbacks: []}
 `)
 	host := f.Hosts["us.test"]
 	assert.Equal(t, []string{"https://eu.test"}, host.Fallbacks)
 	assert.Equal(t, []string{}, host.Routes["/a"].Methods)
+	assert.Equal(t, 2, host.Routes["/a"].MaxAttempts)
+	assert.Zero(t, f.Named["api"].Routes["/a"].MaxAttempts)
 	assert.Equal(t, 10, host.Routes["GET /b/{rest...}"].MaxAttempts)
 	assert.Len(t, f.Named["api"].Routes, 1)
 
 	for text, want := range map[string]string{
 		"default:\n  routes:\n    /ok: {}\n    GET /{: {}":                                            `line 4: a key of default.routes is "GET /{"; want a pattern`,
 		"default: {routes: {'GET /{a}/x': {}}}\nhosts:\n  a.test:\n    routes:\n      GET /x/{b}: {}": `line 5: a key of hosts.a.test.routes is "GET /x/{b}"; want a pattern such as "GET /items/{id}", but pattern "GET /x/{b}" conflicts with pattern "GET /{a}/x"`,
+		"hosts: {a.test: {routes: off}}\ndefault: {routes: {/a: {}}}":                                 "a host cannot turn off the routes of default",
 		"named:\n  n:\n    routes:\n      nope: {}":                                                   `line 4: a key of named.n.routes is "nope"`,
 		"default:\n  routes:\n    /A:\n      maxAttempts: off":                                        `line 4: default.routes./A.maxAttempts is "off"`,
 		"default:\n  routes:\n    /a:\n      routes: {/b: {}}":                                        "line 4: default.routes./a.routes is a mapping; want none, since routes do not nest",

@@ -30,6 +30,8 @@ func (l *loader) placed(v value, p *httpretry.Policy) error {
 		return nil
 	case l.inRoute:
 		return routes.want("none, since routes do not nest")
+	case routes.off() && l.defaultHasRoutes && strings.HasPrefix(v.path, "hosts."):
+		return routes.want("a mapping, since a host cannot turn off the routes of default")
 	case routes.off():
 		p.Routes = nil
 		return nil
@@ -39,7 +41,7 @@ func (l *loader) placed(v value, p *httpretry.Policy) error {
 	l.inRoute = true
 	defer func() { l.inRoute = false }()
 	return routes.each(func(pattern string, v value) (err error) {
-		if p.Routes[pattern], err = l.policy(v, ""); err != nil {
+		if p.Routes[pattern], err = l.policyOver(p.Routes[pattern], v, ""); err != nil {
 			return err
 		}
 		return v.spend(routeValues)

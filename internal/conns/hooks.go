@@ -46,6 +46,7 @@ func (t *Trace) gotConn(info httptrace.GotConnInfo) {
 		return
 	}
 	t.declined = false
+	resending := t.conn != nil && !t.answered
 	forbidden := t.closeLastSend(info.Conn)
 	r := t.table.find(t.origin)
 	retired := r != nil && r.offered(info, t.closes)
@@ -59,10 +60,15 @@ func (t *Trace) gotConn(info httptrace.GotConnInfo) {
 		if !t.decline(info.Conn) && forbidden && info.WasIdle && t.protocolOf(info.Conn) == unknown {
 			_ = info.Conn.Close()
 		}
+	case resending && t.sendsOnce && t.body.ClosedUnread() && t.protocolOf(info.Conn) == http2:
+		// When an HTTP/2 connection is retired under a request that has not left yet,
+		// net/http closes its body, and then sends that same body on the next.
+		t.refused, t.spoiled = !t.resent && t.pool != nil, true
+		t.cancel(neterr.ErrDropped)
 	case t.sends == maxSends-1 && info.WasIdle && info.IdleTime > time.Since(t.dropped) && t.decline(info.Conn):
 		// Two idle connections were dead, so the rest may be. The last send waits
 		// for one that has worked since, or a new one.
-	case retired && t.picky && !t.got && t.decline(info.Conn):
+	case retired && t.picky && !t.got && t.body.Replayable() && t.decline(info.Conn): // A layer below may have read it.
 	default:
 		t.conn, t.got, t.fresh, t.written, t.answered = info.Conn, true, !info.Reused, false, false
 		t.sends++

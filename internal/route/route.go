@@ -84,7 +84,14 @@ func register(mux *http.ServeMux, pattern string, f *found) (err error) {
 // Match returns the most specific pattern that matches req, or "".
 func (m *Matcher) Match(req *http.Request) string {
 	u := req.URL
-	if u.Opaque != "" || (u.RawPath != "" && hasDotSegment(u.Path)) {
+	if u.Opaque != "" { // Some clients put the path there, to keep its escaping.
+		var err error
+		if u, err = url.ParseRequestURI(u.RequestURI()); err != nil {
+			return ""
+		}
+		req = withPath(req, u.Path, u.RawPath)
+	}
+	if u.RawPath != "" && hasDotSegment(u.Path) {
 		return ""
 	}
 	if req.Method == "" || u.Path == "" { // The mux knows nothing of a client's defaults.
