@@ -215,7 +215,7 @@ func TestConnectionThatNetHTTPHasLeftCostsNoHealthyOne(t *testing.T) {
 		transport := httpretry.Wrap(c.pool)
 		inParallel(400, func(i int) { // The first 250 fill the connection that hangs.
 			time.Sleep(time.Duration(i) * 10 * time.Millisecond)
-			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 3005*time.Millisecond) // No call ends just as another starts.
 			defer cancel()
 			roundTrip(transport, request(ctx, "GET", c.url, nil))
 		})
