@@ -9,8 +9,9 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"reflect"
 	"strings"
+
+	"github.com/httpretry/httpretry/internal/replay"
 )
 
 // maxKept bounds what is copied of a body that is not in memory. It holds a prompt
@@ -23,6 +24,7 @@ var errTooLong = errors.New("httpretry: a throttle may read only 1 MiB of a body
 type View struct {
 	request  http.Request
 	original *http.Request
+	inMemory io.Reader // It is nil unless the original's body is in memory.
 	body     reader
 
 	kept []byte // This has been taken from the original's body.
@@ -32,10 +34,10 @@ type View struct {
 // New returns a view of req, which has a body. If that is a stream without GetBody,
 // the view has none, since its bytes may not come until the server answers.
 func New(req *http.Request) *View {
-	v := &View{request: *req, original: req}
+	v := &View{request: *req, original: req, inMemory: replay.InMemory(req.Body)}
 	v.request.Body = &v.body
 	v.request.GetBody = func() (io.ReadCloser, error) { return &reader{view: v}, nil }
-	if req.GetBody == nil && memory(req.Body) == nil {
+	if req.GetBody == nil && v.inMemory == nil {
 		v.request.Body, v.request.GetBody = http.NoBody, nil
 	}
 	return v
@@ -75,8 +77,8 @@ type reader struct {
 
 func (r *reader) Read(p []byte) (n int, err error) {
 	v := r.view
-	if r.inMemory == nil && r.offset == 0 {
-		r.inMemory = clone(memory(v.original.Body))
+	if r.inMemory == nil { // Most callbacks never read.
+		r.inMemory = clone(v.inMemory)
 	}
 	switch {
 	case r.inMemory != nil:
@@ -98,21 +100,6 @@ func (r *reader) Read(p []byte) (n int, err error) {
 }
 
 func (*reader) Close() error { return nil }
-
-var nopCloserType = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
-
-// memory returns the reader inside a body of the kind that http.NewRequest makes
-// for bytes in memory, or else nil.
-func memory(body io.ReadCloser) io.Reader {
-	if reflect.TypeOf(body) != nopCloserType {
-		return nil
-	}
-	switch r := reflect.ValueOf(body).Field(0).Interface().(io.Reader); r.(type) {
-	case *bytes.Buffer, *bytes.Reader, *strings.Reader:
-		return r
-	}
-	return nil
-}
 
 // clone returns an independent reader of the same bytes, without copying them. It
 // returns nil for nil.

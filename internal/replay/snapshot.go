@@ -22,14 +22,14 @@ func unwrap(body io.ReadCloser) io.Reader {
 	return r
 }
 
-// inMemory reports whether body is of a kind that http.NewRequest makes for bytes
-// in memory.
-func inMemory(body io.ReadCloser) bool {
-	switch unwrap(body).(type) {
+// InMemory returns the reader inside a body of a kind that http.NewRequest makes for
+// bytes in memory, or else nil.
+func InMemory(body io.ReadCloser) io.Reader {
+	switch r := unwrap(body); r.(type) {
 	case *bytes.Buffer, *bytes.Reader, *strings.Reader:
-		return true
+		return r
 	}
-	return false
+	return nil
 }
 
 // A snapshot is a body in memory. It shares the caller's bytes, but not the

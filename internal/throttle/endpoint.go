@@ -1,15 +1,15 @@
 package throttle
 
 import (
-	"fmt"
+	"strconv"
 
 	"github.com/httpretry/httpretry/internal/ratelimit"
 )
 
 // An Endpoint is a method, and the hash of a path without its identifiers.
 //
-// A server may limit one endpoint within a quota. That endpoint then gets a limiter
-// of its own, with a learned rate, which its calls pass before the quota's.
+// A server may limit one endpoint within a quota. Once one has, each endpoint gets a
+// limiter of its own, with a learned rate, which its calls pass before the quota's.
 type Endpoint struct {
 	Method string
 	Path   uint32
@@ -19,7 +19,8 @@ type Endpoint struct {
 // server has limited an endpoint, so that other calls pay nothing.
 func (t *Ticket) endpointTicket() *Ticket {
 	if t.inner == nil && t.table.limitsEndpoints.Load() {
-		t.inner = &Ticket{table: t.table, key: t.key.Within(fmt.Sprint(t.endpoint)), load: load{requests: 1, cost: 1}, sent: t.sent}
+		name := t.endpoint.Method + " " + strconv.FormatUint(uint64(t.endpoint.Path), 10)
+		t.inner = &Ticket{table: t.table, key: t.key.Within(name), load: load{requests: 1, cost: 1}, sent: t.sent}
 	}
 	return t.inner
 }
