@@ -53,7 +53,7 @@ type EventKind string
 
 // The kinds of event.
 const (
-	EventRetry      EventKind = "retry"       // a retry will be sent, unless the caller gives up
+	EventRetry      EventKind = "retry"       // a retry has been granted, and is due after Wait
 	EventSuccess    EventKind = "success"     // the call ended with a status below 400
 	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
 	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried
