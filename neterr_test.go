@@ -26,6 +26,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/dnstest"
 )
 
 // How a real failure must be treated.
@@ -154,40 +155,10 @@ func proxied(f func(net.Conn), typed bool) func(*testing.T, *http.Transport) str
 	}
 }
 
-// fakeDNS returns a resolver whose server is on loopback. That stays silent unless
-// answer, which fills in the message, returns true.
-func fakeDNS(t *testing.T, answer func(*dnsmessage.Message) bool) *net.Resolver {
-	t.Helper()
-	dns, err := net.ListenPacket("udp", "127.0.0.1:0")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = dns.Close() })
-	go func() {
-		for buf := make([]byte, 1500); ; {
-			n, peer, err := dns.ReadFrom(buf)
-			if err != nil {
-				return
-			}
-			var m dnsmessage.Message
-			if m.Unpack(buf[:n]) == nil && answer(&m) {
-				m.Response, m.RecursionAvailable = true, true
-				packed, _ := m.Pack()
-				_, _ = dns.WriteTo(packed, peer)
-			}
-		}
-	}()
-	return &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		conn, err := net.Dial("udp", dns.LocalAddr().String())
-		if err == nil {
-			context.AfterFunc(t.Context(), func() { _ = conn.Close() })
-		}
-		return conn, err
-	}}
-}
-
 // resolver points the pool at a DNS server that answers with code.
 func resolver(code dnsmessage.RCode, silent bool) func(*testing.T, *http.Transport) string {
 	return func(t *testing.T, pool *http.Transport) string {
-		dialer := &net.Dialer{Resolver: fakeDNS(t, func(m *dnsmessage.Message) bool {
+		dialer := &net.Dialer{Resolver: dnstest.Resolver(t, func(m *dnsmessage.Message) bool {
 			m.RCode = code
 			return !silent
 		})}

@@ -16,9 +16,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/dnstest"
 )
 
 func TestOwnPoolFindsDeadPeersWithoutPings(t *testing.T) {
@@ -51,27 +51,11 @@ func TestOwnPoolFindsDeadPeersWithoutPings(t *testing.T) {
 	}
 }
 
-// resolveTo makes every name resolve to these addresses, in this order, through a
-// DNS server on loopback.
-func resolveTo(t *testing.T, addresses ...[4]byte) {
-	t.Helper()
-	standard := net.DefaultResolver
-	t.Cleanup(func() { net.DefaultResolver = standard })
-	net.DefaultResolver = fakeDNS(t, func(m *dnsmessage.Message) bool {
-		for _, a := range addresses {
-			if q := m.Questions[0]; q.Type == dnsmessage.TypeA {
-				m.Answers = append(m.Answers, dnsmessage.Resource{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: a}})
-			}
-		}
-		return true
-	})
-}
-
 // twoAddresses serves one port on 127.0.0.1 and 127.0.0.2, which Linux alone has
 // without being asked. A nil handler accepts connections and says nothing.
 func twoAddresses(t *testing.T, pool *http.Transport, secure bool, handlers ...http.HandlerFunc) (url string) {
 	t.Helper()
-	resolveTo(t, [4]byte{127, 0, 0, 1}, [4]byte{127, 0, 0, 2})
+	dnstest.ResolveTo(t, [4]byte{127, 0, 0, 1}, [4]byte{127, 0, 0, 2})
 	port, scheme := "0", "http"
 	for i, h := range handlers {
 		l, err := net.Listen("tcp", fmt.Sprintf("127.0.0.%d:%s", i+1, port))

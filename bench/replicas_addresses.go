@@ -1,31 +1,21 @@
 package main
 
 import (
-	"bytes"
-	"context"
-	"encoding/binary"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/httpretry/httpretry/internal/dnstest"
 )
 
 // secondAddress runs on loopback and the real clock, since it needs the real
 // dialer. It listens on 127.0.0.2, which Linux has without being asked.
 func secondAddress(t *testing.T) {
-	standard := net.DefaultResolver
-	defer func() { net.DefaultResolver = standard }()
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		client, server := net.Pipe()
-		go answerDNS(server)
-		return client, nil
-	}}
-
+	dnstest.ResolveTo(t, [4]byte{127, 0, 0, 1}, [4]byte{127, 0, 0, 2})
 	replicaHeading("A name with two addresses; the target is for `NewClient`")
 	for _, tr := range []trial{
 		{name: "The first answers 503", gauges: []gauge{lostCalls(0.2)}},
@@ -67,28 +57,4 @@ func (tr trial) serveTwoAddresses() (url string, first *httptest.Server, stop fu
 		first.Close()
 		second.Close()
 	}
-}
-
-// answerDNS answers one query as over TCP (RFC 1035, 4.1 and 4.2.2). Every name has
-// the addresses 127.0.0.1 and 127.0.0.2, in that order.
-func answerDNS(conn net.Conn) {
-	defer conn.Close()
-	var size uint16
-	if binary.Read(conn, binary.BigEndian, &size) != nil {
-		return
-	}
-	query := make([]byte, size)
-	if _, err := io.ReadFull(conn, query); err != nil {
-		return
-	}
-	const header, typeA, answerCountAt = 12, 1, 7
-	afterName := header + bytes.IndexByte(query[header:], 0) + 1
-	reply := slices.Concat(query[:2], []byte{0x81, 0x80, 0, 1, 0, 0, 0, 0, 0, 0}, query[header:afterName+4])
-	if binary.BigEndian.Uint16(query[afterName:]) == typeA {
-		for _, last := range []byte{1, 2} {
-			reply = append(reply, 0xc0, header, 0, typeA, 0, 1, 0, 0, 0, 60, 0, 4, 127, 0, 0, last)
-			reply[answerCountAt]++
-		}
-	}
-	_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 }
