@@ -39,7 +39,7 @@ func (t *Ticket) tellEndpoint(x Caller, a *Answer) (spaced bool) {
 	case Served:
 		own.Result = Served
 	case EndpointLimited:
-		own.Result, own.Wait, a.Result = Limited, a.Wait, Private
+		own.Result, own.Wait = Limited, a.Wait
 	}
 	return inner.answered(x, &own)
 }

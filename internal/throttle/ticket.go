@@ -176,6 +176,9 @@ func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
 // the throttle will hold back, so that no budget need.
 func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
 	spaced = t.tellEndpoint(x, a)
+	if a.Result == EndpointLimited { // It says nothing of the rest of the quota.
+		a.Result = Private
+	}
 	return t.answered(x, a) || spaced
 }
 
