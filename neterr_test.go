@@ -26,7 +26,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/dnstest"
+	"github.com/httpretry/httpretry/internal/testkit/dnstest"
 )
 
 // How a real failure must be treated.

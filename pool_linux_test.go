@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/dnstest"
+	"github.com/httpretry/httpretry/internal/testkit/dnstest"
 )
 
 func TestOwnPoolFindsDeadPeersWithoutPings(t *testing.T) {

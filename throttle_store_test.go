@@ -14,7 +14,7 @@ import (
 
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/internal/sim"
-	"github.com/httpretry/httpretry/internal/throttletest"
+	"github.com/httpretry/httpretry/internal/testkit/throttletest"
 )
 
 // A fakeStore takes a millisecond to say that the schedule is free, or stalls.

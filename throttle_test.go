@@ -17,7 +17,7 @@ import (
 
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/internal/sim"
-	"github.com/httpretry/httpretry/internal/throttletest"
+	"github.com/httpretry/httpretry/internal/testkit/throttletest"
 )
 
 func throttled(rate float64) httpretry.Policy {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/httpretry/httpretry/internal/dnstest"
+	"github.com/httpretry/httpretry/internal/testkit/dnstest"
 )
 
 // secondAddress runs on loopback and the real clock, since it needs the real

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/llmtest"
+	"github.com/httpretry/httpretry/internal/testkit/llmtest"
 	"github.com/httpretry/httpretry/preset"
 )
 

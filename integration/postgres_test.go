@@ -25,7 +25,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/daemon"
+	"github.com/httpretry/httpretry/internal/testkit/daemon"
 	"github.com/httpretry/httpretry/preset"
 )
 

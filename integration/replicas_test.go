@@ -24,7 +24,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/daemon"
+	"github.com/httpretry/httpretry/internal/testkit/daemon"
 )
 
 // A cluster is three replica processes behind HAProxy in TCP mode. The replicas

@@ -27,7 +27,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/daemon"
+	"github.com/httpretry/httpretry/internal/testkit/daemon"
 )
 
 // settings fill in the templates in testdata.

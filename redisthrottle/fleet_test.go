@@ -23,8 +23,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/daemon"
 	"github.com/httpretry/httpretry/internal/sim"
+	"github.com/httpretry/httpretry/internal/testkit/daemon"
 	"github.com/httpretry/httpretry/redisthrottle"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
-	"github.com/httpretry/httpretry/internal/daemon"
-	"github.com/httpretry/httpretry/internal/throttletest"
+	"github.com/httpretry/httpretry/internal/testkit/daemon"
+	"github.com/httpretry/httpretry/internal/testkit/throttletest"
 	"github.com/httpretry/httpretry/redisthrottle"
 )
 
