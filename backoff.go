@@ -27,15 +27,24 @@ type Backoff struct {
 	Jitter     float64       // default 0.5; at most 1; may be Off
 }
 
-// setWaits is what a policy and those above it have set of its waits, before the
-// defaults, since leaving these unset has a meaning of its own.
-type setWaits struct {
-	backoff Backoff
-	maxWait time.Duration
+// userLimits are the limits that a policy and those above it have set. A field is
+// zero where the default applies, since an unset limit yields to one that is set.
+type userLimits struct {
+	maxAttempts int
+	maxResumes  int
+	maxElapsed  time.Duration
+	maxWait     time.Duration // Budget.MaxWait
+	backoff     Backoff
 }
 
-func (w setWaits) with(own Policy) setWaits {
-	return setWaits{own.Backoff.inherit(w.backoff), cmp.Or(own.Budget.MaxWait, w.maxWait)}
+func (l userLimits) with(own Policy) userLimits {
+	return userLimits{
+		maxAttempts: cmp.Or(own.MaxAttempts, l.maxAttempts),
+		maxResumes:  cmp.Or(own.MaxResumes, l.maxResumes),
+		maxElapsed:  cmp.Or(own.MaxElapsed, l.maxElapsed),
+		maxWait:     cmp.Or(own.Budget.MaxWait, l.maxWait),
+		backoff:     own.Backoff.inherit(l.backoff),
+	}
 }
 
 func (b Backoff) inherit(parent Backoff) Backoff {
