@@ -206,3 +206,11 @@ func TestCancelDuringAWaitGivesItsCause(t *testing.T) {
 		}
 	})
 }
+
+func TestUnlimitedAttemptsWithNoMaxElapsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := httpretry.Policy{MaxAttempts: httpretry.Unlimited, MaxElapsed: httpretry.Off, Budget: noBudget}
+		got := get(with(t, during(3*time.Hour, answer(503), answer(200)), p), testURL)
+		assert.Equal(t, 200, got.status)
+	})
+}
