@@ -1,5 +1,8 @@
 // Operations retries things other than HTTP requests: on a result, with a
-// fallback, and together with a circuit breaker.
+// fallback, and together with a circuit breaker. It is a module of its own, so
+// that the library does not require the breaker.
+//
+//	go run -C examples/operations .
 package main
 
 import (

@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/httpretry/httpretry"
 )
 
@@ -29,11 +27,31 @@ func main() {
 	drain("stated rate", &httpretry.Throttle{Rate: limit})
 }
 
+// bucket is the server's quota: a token bucket that holds one second's requests.
+type bucket struct {
+	mu      sync.Mutex
+	tokens  float64
+	updated time.Time // when tokens was last counted; zero means full
+}
+
+func (b *bucket) take() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	b.tokens = min(b.tokens+now.Sub(b.updated).Seconds()*limit, limit)
+	b.updated = now
+	if b.tokens < 1 {
+		return false
+	}
+	b.tokens--
+	return true
+}
+
 func drain(title string, throttle *httpretry.Throttle) {
 	var refused, failed atomic.Int32
-	limiter := rate.NewLimiter(limit, limit)
+	var quota bucket
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if !limiter.Allow() {
+		if !quota.take() {
 			refused.Add(1)
 			w.Header().Set("Retry-After", "1")
 			w.WriteHeader(http.StatusTooManyRequests)
