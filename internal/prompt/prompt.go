@@ -6,6 +6,8 @@ package prompt
 import (
 	"bufio"
 	"bytes"
+	"errors"
+	"io"
 	"net/http"
 	"strconv"
 	"sync"
@@ -23,26 +25,31 @@ const (
 	bufferSize = 16 << 10
 )
 
+// UnknownModel stands for the model of a prompt that could not be read as far as its model.
+const UnknownModel = "?"
+
 // A Summary is what a request says of its use of a quota. It is zero for a body
 // that is not a JSON object.
 type Summary struct {
-	Model     string
-	Input     float64 // It estimates the tokens of the prompt.
-	MaxOutput float64 // It is the most tokens that may be generated, or zero if that is not stated.
+	Model     string  // top-level "model"; empty if there is none
+	Input     float64 // estimate of the prompt's tokens
+	MaxOutput float64 // most tokens that may be generated; zero if not stated
 }
 
-// Model returns the top-level "model" of req's body, and reads no further.
+// Model returns the top-level "model" of req's body, and reads no further. Like
+// [Read] it calls GetBody, so req must be one that a throttle's callback was given.
 func Model(req *http.Request) string { return scan(req, true).Model }
 
 // Read summarizes req's body.
 func Read(req *http.Request) Summary { return scan(req, false) }
 
-// A scanner does not validate: the server will.
+// A scanner reads one JSON object. It does not validate: the server will.
 type scanner struct {
 	in     *bufio.Reader
-	key    []byte // It is the start of the last key.
-	text   []byte // It is the start of the last string or number.
-	length int    // It counts the bytes read, but for those of media.
+	key    []byte // start of the last key
+	text   []byte // start of the last string or number
+	length int    // bytes read so far, with a flat amount for each image or file
+	err    error  // what the body ended with; nil until it has
 }
 
 var scanners = sync.Pool{New: func() any { return &scanner{in: bufio.NewReaderSize(nil, bufferSize)} }}
@@ -56,52 +63,66 @@ func scan(req *http.Request, onlyModel bool) Summary {
 		return Summary{}
 	}
 	defer body.Close()
+
 	s := scanners.Get().(*scanner)
 	defer scanners.Put(s)
-	s.in.Reset(body)
-	defer s.in.Reset(nil)
-	s.length = 0
-	return s.object(onlyModel)
+	s.reset(body)
+	defer s.reset(nil)
+	return s.readObject(onlyModel)
 }
 
-func (s *scanner) object(onlyModel bool) (sum Summary) {
+func (s *scanner) reset(body io.Reader) {
+	s.in.Reset(body)
+	s.length = 0
+	s.err = nil
+}
+
+func (s *scanner) readObject(onlyModel bool) Summary {
+	var summary Summary
 	if s.next() != '{' {
-		return sum
+		return summary
 	}
-	choices, isValue := 1.0, false
-	for depth := 1; depth > 0; {
+	choices := 1.0
+	afterColon := false
+	for depth := 1; depth > 0 && s.err == nil; {
 		c := s.next()
-		switch topLevel := isValue && depth == 1; {
-		case c == 0:
-			depth = 0
+		topLevelValue := afterColon && depth == 1
+		switch {
 		case c == '{' || c == '[':
 			depth++
 		case c == '}' || c == ']':
 			depth--
 		case c == ':':
-			s.key, s.text = s.text, s.key
+			s.key = append(s.key[:0], s.text...)
 		case c == '"':
 			length := s.readString()
-			if isValue && s.isMedia(length) {
+			if afterColon && s.isMedia(length) {
 				length = mediaTokens * bytesPerToken
 			}
-			if s.length += length; topLevel && string(s.key) == "model" {
-				if sum.Model = string(s.text); onlyModel {
-					return sum
+			s.length += length
+			if topLevelValue && string(s.key) == "model" {
+				summary.Model = string(s.text)
+				if onlyModel {
+					return summary
 				}
 			}
-		case topLevel && '0' <= c && c <= '9':
-			switch n := s.readNumber(c); string(s.key) {
+		case topLevelValue && isDigit(c):
+			n := s.readNumber(c)
+			switch string(s.key) {
 			case "max_tokens", "max_completion_tokens", "max_output_tokens":
-				sum.MaxOutput = n
+				summary.MaxOutput = n
 			case "n":
 				choices = max(n, 1)
 			}
 		}
-		isValue = c == ':'
+		afterColon = c == ':'
 	}
-	sum.Input, sum.MaxOutput = float64(s.length)/bytesPerToken, sum.MaxOutput*choices
-	return sum
+	if summary.Model == "" && s.err != nil && !errors.Is(s.err, io.EOF) {
+		summary.Model = UnknownModel
+	}
+	summary.Input = float64(s.length) / bytesPerToken
+	summary.MaxOutput *= choices
+	return summary
 }
 
 // next returns the next byte that is not white space, or zero at the end.
@@ -109,6 +130,7 @@ func (s *scanner) next() byte {
 	for {
 		c, err := s.in.ReadByte()
 		if err != nil {
+			s.err = err
 			return 0
 		}
 		if c > ' ' {
@@ -121,30 +143,45 @@ func (s *scanner) next() byte {
 // readString reads past the closing quote, and returns the length of the string.
 func (s *scanner) readString() (length int) {
 	s.text = s.text[:0]
-	for escaped := false; ; {
+	escaped := false // whether the text so far ends in a backslash that escapes what follows
+	for {
 		part, err := s.in.ReadSlice('"')
-		if err == nil {
+		atQuote := err == nil
+		if atQuote {
 			part = part[:len(part)-1]
 		}
 		length += len(part)
 		s.text = append(s.text, part[:min(len(part), maxKept-len(s.text))]...)
+		escaped = endsInEscape(part, escaped)
 
-		// An odd number of backslashes escapes what follows. They may span two parts.
-		backslashes := len(part) - len(bytes.TrimRight(part, `\`))
-		escaped = (backslashes%2 == 1) != (escaped && backslashes == len(part))
 		switch {
-		case err == nil && escaped:
+		case atQuote && !escaped:
+			return length
+		case atQuote:
 			escaped = false
-		case err != bufio.ErrBufferFull: //nolint:errorlint // bufio returns it as it is.
+		case !errors.Is(err, bufio.ErrBufferFull):
+			s.err = err
 			return length
 		}
 	}
 }
 
+// endsInEscape reports whether a text that ends with part ends in an odd number of
+// backslashes, given whether the text before part did.
+func endsInEscape(part []byte, before bool) bool {
+	backslashes := len(part) - len(bytes.TrimRight(part, `\`))
+	if before && backslashes == len(part) {
+		backslashes++
+	}
+	return backslashes%2 == 1
+}
+
 // isMedia reports whether the last string is a file in base64.
 func (s *scanner) isMedia(length int) bool {
-	return length > maxKept && bytes.IndexByte(s.text, ' ') < 0 &&
-		(bytes.HasPrefix(s.text, []byte("data:")) || string(s.key) == "data" || string(s.key) == "file_data")
+	if length <= maxKept || bytes.IndexByte(s.text, ' ') >= 0 {
+		return false
+	}
+	return bytes.HasPrefix(s.text, []byte("data:")) || string(s.key) == "data" || string(s.key) == "file_data"
 }
 
 // readNumber reads the whole part of a number that starts with first.
@@ -152,7 +189,7 @@ func (s *scanner) readNumber(first byte) float64 {
 	s.text = append(s.text[:0], first)
 	for len(s.text) < maxKept {
 		next, err := s.in.Peek(1)
-		if err != nil || next[0] < '0' || next[0] > '9' {
+		if err != nil || !isDigit(next[0]) {
 			break
 		}
 		s.text = append(s.text, next[0])
@@ -161,3 +198,5 @@ func (s *scanner) readNumber(first byte) float64 {
 	n, _ := strconv.ParseFloat(string(s.text), 64)
 	return n
 }
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }

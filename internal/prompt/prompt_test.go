@@ -2,9 +2,12 @@ package prompt_test
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +40,17 @@ func TestRead(t *testing.T) {
 		assert.InDelta(t, want.Input, got.Input, 20, name)
 		got.Input = want.Input
 		assert.Equal(t, want, got, name)
+	}
+}
+
+func TestPromptThatCannotBeReadToItsEndStillCounts(t *testing.T) {
+	photo := `"image_url":"data:image/png;base64,` + strings.Repeat("QUJD", 10_000)
+	for start, model := range map[string]string{`{` + photo: prompt.UnknownModel, `{"model":"m",` + photo: "m"} {
+		req := &http.Request{GetBody: func() (io.ReadCloser, error) {
+			return io.NopCloser(io.MultiReader(strings.NewReader(start), iotest.ErrReader(errors.New("too long")))), nil
+		}}
+		assert.Equal(t, model, prompt.Model(req))
+		assert.InDelta(t, 1500, prompt.Read(req).Input, 20)
 	}
 }
 
