@@ -8,25 +8,31 @@ import (
 	"time"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/ratelimit"
 )
 
 // GitHub is for api.github.com and GitHub Enterprise Server.
 //
-// GitHub refuses a request over a limit with 403 or 429, and says to send it
-// again: after Retry-After; else, if no requests remain, at the reset time; else
-// after a minute, and longer each time. Any other 403 is about permissions and is
-// never retried. GitHub has no idempotency keys. A token has a separate quota for
-// each of GitHub's resources, such as search, GraphQL and the audit log.
+// GitHub refuses a request over a limit with 403 or 429, or in GraphQL with a 200
+// that has no data, and says to send it again: after Retry-After; else, if the
+// quota is spent, at the reset time; else after a minute, and longer each time.
+// Any other 403 is about permissions and is never retried.
+//
+// GitHub has no idempotency keys. It also commits and merges by PUT, and a repeat
+// would fail against its own success, so a PUT is treated as a POST.
+//
+// A token has a separate quota for each of GitHub's resources, such as search,
+// GraphQL and the audit log.
 func GitHub() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "github",
 		MaxElapsed:         4 * time.Minute, // room for two waits on a secondary limit
 		AttemptTimeout:     generousTimeout,
-		NotApplied:         []int{}, // One that was meant for other hosts would repeat a POST.
-		Methods:            idempotentMethods(),
+		NotApplied:         []int{}, // An inherited list, meant for other hosts, would repeat a POST.
+		Methods:            []string{"GET", "HEAD", "OPTIONS", "DELETE"},
 		IdempotencyHeaders: []string{},
 		Classify:           classifyGitHub,
-		Throttle:           &httpretry.Throttle{Key: func(req *http.Request) string { return quotaOf(req, githubResource(req)) }},
+		Throttle:           &httpretry.Throttle{Key: githubQuota},
 	}
 }
 
@@ -34,50 +40,104 @@ func classifyGitHub(a httpretry.Attempt) httpretry.Decision {
 	if a.Response == nil {
 		return noOpinion
 	}
-	d := githubVerdict(a)
-	switch named := a.Response.Header.Get("X-Ratelimit-Resource"); githubResource(a.Request) {
+	d := classifyGitHubStatus(a)
+	switch githubResource(a.Request) {
 	case githubCore:
-		if named != "" && named != githubCore { // It is a resource that we do not know by its path.
+		named := a.Response.Header.Get("X-Ratelimit-Resource")
+		if named != "" && named != githubCore { // a resource that we do not know by its path
 			d.Limit = httpretry.LimitCall
 		}
 	case githubRateLimit:
-		if d == noOpinion { // Its headers are about core, which it does not use.
+		if d == noOpinion { // This endpoint's headers are about core, which it does not use.
 			d.Limit = httpretry.LimitCall
 		}
 	case githubGraphQL:
-		if refusedQuery(a) {
-			return httpretry.Decision{Verdict: httpretry.RetryNotApplied, Limit: httpretry.LimitShared}
+		if a.Response.StatusCode == http.StatusOK {
+			return classifyGraphQL(a)
 		}
 	}
 	return d
 }
 
-// refusedQuery reports whether a is the 200 by which GraphQL refuses a query. With
-// any data in it, a part may have been applied. The data may follow the errors, so
-// a body that was cut short proves nothing.
-func refusedQuery(a httpretry.Attempt) bool {
-	return a.Response.StatusCode == http.StatusOK && a.Response.Header.Get("X-Ratelimit-Remaining") == "0" &&
-		json.Valid(a.Peek(maxErrorBody)) && mentions(a, `"rate_limited"`, `"rate_limit"`) && !mentions(a, `"data"`)
-}
-
-func githubVerdict(a httpretry.Attempt) httpretry.Decision {
-	status, h := a.Response.StatusCode, a.Response.Header
+func classifyGitHubStatus(a httpretry.Attempt) httpretry.Decision {
+	status := a.Response.StatusCode
 	if status != http.StatusForbidden && status != http.StatusTooManyRequests {
 		return noOpinion
 	}
-	if h.Get("Retry-After") != "" {
+	if a.Response.Header.Get("Retry-After") != "" {
 		return notApplied
 	}
-	limited := status == http.StatusTooManyRequests || mentions(a, "rate limit", "secondary-rate-limit", "abuse-rate-limit", "abuse detection")
+	limited := status == http.StatusTooManyRequests ||
+		mentions(a, "rate limit", "secondary-rate-limit", "abuse-rate-limit", "abuse detection")
 	// A request that lacks permission may happen to be the last of its quota.
-	if h.Get("X-RateLimit-Remaining") == "0" && (limited || !mentions(a, `"message"`)) {
+	if githubQuotaSpent(a) && (limited || !mentions(a, `"message"`)) {
 		return notApplied
 	}
 	if limited {
-		return httpretry.Decision{Verdict: httpretry.RetryNotApplied, Wait: time.Minute << min(max(a.Number-1, 0), 6)}
+		return httpretry.Decision{Verdict: httpretry.RetryNotApplied, Wait: githubSecondaryWait(a)}
 	}
 	return stop
 }
+
+func githubQuotaSpent(a httpretry.Attempt) bool {
+	return a.Response.Header.Get("X-Ratelimit-Remaining") == "0"
+}
+
+// githubSecondaryWait is for a refusal that names no wait. It starts at GitHub's
+// minute and doubles, up to about the hour after which every quota has been reset.
+func githubSecondaryWait(a httpretry.Attempt) time.Duration {
+	const maxDoublings = 6
+	return time.Minute << min(max(a.Number-1, 0), maxDoublings)
+}
+
+// classifyGraphQL finds the 200 by which GraphQL refuses a query.
+func classifyGraphQL(a httpretry.Attempt) httpretry.Decision {
+	message, refused := graphQLRefusal(a.Peek(maxErrorBody))
+	if !refused {
+		return noOpinion
+	}
+	d := httpretry.Decision{Verdict: httpretry.RetryNotApplied, Limit: httpretry.LimitShared}
+	if a.Response.Header.Get("Retry-After") != "" {
+		return d
+	}
+	// A query can cost more points than remain, so the primary limit may refuse it above zero.
+	if githubQuotaSpent(a) || strings.HasPrefix(message, "API rate limit") {
+		d.Wait = ratelimit.LongestWait(a.Response.Header, "X-Ratelimit-Reset")
+		return d
+	}
+	d.Wait = githubSecondaryWait(a)
+	return d
+}
+
+// graphQLRefusal reports whether body says that a rate limit kept a query from
+// running at all, and returns the error's message. The data may follow the errors,
+// so a body that was cut short proves nothing.
+func graphQLRefusal(body []byte) (message string, refused bool) {
+	var result struct {
+		Data   *struct{}
+		Errors []struct {
+			Type, Message   string
+			Path, Locations []json.RawMessage
+		}
+	}
+	if json.Unmarshal(body, &result) != nil || result.Data != nil {
+		return "", false
+	}
+	for _, e := range result.Errors {
+		if len(e.Path) > 0 { // A field failed, so the fields before it may have run.
+			return "", false
+		}
+		// An error with a location is about the query's text, which it may quote.
+		saysSo := len(e.Locations) == 0 && strings.Contains(e.Message, "rate limit")
+		if e.Type == "RATE_LIMITED" || e.Type == "RATE_LIMIT" || saysSo {
+			message = e.Message
+			refused = true
+		}
+	}
+	return message, refused
+}
+
+func githubQuota(req *http.Request) string { return quotaOf(req, githubResource(req)) }
 
 // These names are part of the keys that a fleet shares, so they must not change.
 const (
@@ -104,14 +164,18 @@ var githubPatterns = []struct{ method, pattern, resource string }{
 // githubResource names the quota that req draws on. GitHub Enterprise Server has
 // the same paths under /api/v3, and GraphQL under /api.
 func githubResource(req *http.Request) string {
-	name := strings.TrimPrefix(strings.TrimPrefix(req.URL.Path, "/api"), "/v3")
+	name := strings.TrimPrefix(req.URL.Path, "/api")
+	name = strings.TrimPrefix(name, "/v3")
 	for _, prefix := range githubPrefixes {
 		if strings.HasPrefix(name, prefix) {
 			return prefix
 		}
 	}
 	for _, p := range githubPatterns {
-		if path.Base(p.pattern) != path.Base(name) || (p.method != "" && p.method != req.Method) {
+		if p.method != "" && p.method != req.Method {
+			continue
+		}
+		if path.Base(p.pattern) != path.Base(name) { // This is quicker than Match, and rules out most paths.
 			continue
 		}
 		if matches, _ := path.Match(p.pattern, name); matches {

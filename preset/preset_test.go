@@ -65,7 +65,7 @@ func call(t *testing.T, transport http.RoundTripper, line string, pairs ...strin
 	fields := append(strings.Fields(line), "")
 	req, err := http.NewRequestWithContext(t.Context(), fields[0], "https://vendor.test"+fields[1], strings.NewReader(fields[2]))
 	require.NoError(t, err)
-	req.Header = header(append(pairs, "Content-Type", "application/x-www-form-urlencoded"))
+	req.Header = header(append([]string{"Content-Type", "application/x-www-form-urlencoded"}, pairs...))
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return 0, "", err
@@ -81,6 +81,9 @@ func TestRules(t *testing.T) {
 		key       = []string{"Idempotency-Key", "k"}
 		inASecond = []string{"Retry-After", "1"}
 		spent     = []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "946684830"} // 30 s into virtual time
+		fourLeft  = []string{"X-RateLimit-Remaining", "4", "X-RateLimit-Reset", "946684830"}
+		primary   = `"errors":[{"type":"RATE_LIMITED","message":"API rate limit exceeded"}]`
+		secondary = `{"errors":[{"message":"You have exceeded a secondary rate limit."}]}`
 		denied    = `{"message":"Resource not accessible by integration"}`
 	)
 	for i, tc := range []struct {
@@ -114,6 +117,22 @@ func TestRules(t *testing.T) {
 		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"RATE_LIMITED"}]}`, spent}, 30 * time.Second},
 		{preset.GitHub, "POST /graphql", nil, answer{200, `{"data":{"a":1},"errors":[{"type":"RATE_LIMITED"}]}`, spent}, never},
 		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"RATE_LIMITED"}],`, spent}, never},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"data":null,` + primary + `}`, spent}, 30 * time.Second},
+		{preset.GitHub, "POST /api/graphql", nil, answer{200, `{` + primary + `}`, fourLeft}, 30 * time.Second},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"RATE_LIMIT"}]}`, spent}, 30 * time.Second},
+		{preset.GitHub, "POST /graphql", nil, answer{200, secondary, append(inASecond, fourLeft...)}, time.Second},
+		{preset.GitHub, "POST /graphql", nil, answer{200, secondary, fourLeft}, time.Minute},
+		{preset.GitHub, "POST /graphql", nil, answer{403, secondary, fourLeft}, time.Minute},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"data":{},` + primary + `}`, spent}, never},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"data":null,"errors":[{"type":"RATE_LIMITED","path":["second"]}]}`, spent}, never},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"message":"Bad value 'rate limit'","locations":[{}]}]}`, spent}, never},
+		{preset.GitHub, "POST /graphql", nil, answer{200, `{"errors":[{"type":"FORBIDDEN"}]}`, spent}, never},
+		{preset.GitHub, "PUT /repos/o/r/contents/docs/a.txt", nil, answer{status: 502}, never},
+		{preset.GitHub, "PUT /repos/o/r/contents/a.txt", nil, answer{403, "", inASecond}, time.Second},
+		{preset.GitHub, "GET /repos/o/r/contents/a.txt", nil, answer{}, soon},
+		{preset.GitHub, "PUT /api/v3/repos/o/r/pulls/1/merge", nil, answer{status: 504}, never},
+		{preset.GitHub, "PUT /repositories/7/pulls/1/update-branch", nil, answer{status: 503}, never},
+		{preset.GitHub, "PUT /repos/o/r/import", nil, answer{status: 502}, never},
 		{preset.GitHub, "GET /repos", nil, answer{status: 502}, soon},
 		{preset.GitHub, "POST /repos", key, answer{status: 502}, never},
 
@@ -194,6 +213,7 @@ func TestWhoSharesAQuota(t *testing.T) {
 		header []string
 	}
 	a, b := []string{"Authorization", "a"}, []string{"Authorization", "b"}
+	inJSON := []string{"Authorization", "a", "Content-Type", "application/json; charset=utf-8"}
 	for _, tc := range []struct {
 		policy        func() httpretry.Policy
 		limited, same request
@@ -217,6 +237,11 @@ func TestWhoSharesAQuota(t *testing.T) {
 		{preset.OpenAI, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}}},
 		{preset.Anthropic, request{"GET /a", []string{"X-Api-Key", "a"}}, request{"GET /b", []string{"X-Api-Key", "a"}}, []request{{"GET /a", []string{"X-Api-Key", "b"}}}},
 		{preset.Slack, request{"POST /a n=1&token=a", nil}, request{"POST /a n=2&token=a", nil}, []request{{"POST /a token=b", nil}, {"POST /b token=a", nil}}},
+		{preset.Slack, request{"POST /api/chat.postMessage channel=C1", a}, request{`POST /api/chat.postMessage {"text":"x","channel":"C1"}`, inJSON}, []request{
+			{"POST /api/chat.postMessage channel=C2", a}, {`POST /api/chat.postMessage {"channel":"C2"}`, inJSON}, {"POST /api/chat.postMessage channel=C1", b},
+		}},
+		{preset.Slack, request{"GET /api/chat.postMessage?channel=C1", a}, request{"POST /api/chat.postMessage channel=C1", a}, []request{{"GET /api/chat.postMessage?channel=C2", a}}},
+		{preset.Slack, request{"POST /api/chat.update channel=C1", a}, request{"POST /api/chat.update channel=C2", a}, nil},
 		{preset.Neon, request{"GET /a", a}, request{"GET /b", a}, []request{{"GET /a", b}}},
 	} {
 		t.Run(tc.policy().Name, func(t *testing.T) {
@@ -403,4 +428,34 @@ func TestGitHubsRefusalMayQuoteAnyName(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 403, status)
 	assert.Equal(t, 1, mock.GetTotalCallCount())
+}
+
+func TestSlacksBusyChannelSlowsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		lastPost := map[string]time.Time{}
+		transport, err := httpretry.New(httpretry.Config{Policy: preset.Slack(), Base: roundTripper(func(req *http.Request) (*http.Response, error) {
+			channel := req.PostFormValue("channel")
+			mu.Lock()
+			defer mu.Unlock()
+			if time.Since(lastPost[channel]) < time.Second {
+				return &http.Response{StatusCode: 429, Body: http.NoBody, Header: header([]string{"Retry-After", "1"})}, nil
+			}
+			lastPost[channel] = time.Now()
+			return &http.Response{StatusCode: 200, Body: http.NoBody}, nil
+		})})
+		require.NoError(t, err)
+		var busy sync.WaitGroup
+		for range 30 {
+			busy.Go(func() { _, _, _ = call(t, transport, "POST /api/chat.postMessage token=t&channel=busy") })
+		}
+		for i := range 100 {
+			time.Sleep(time.Second / 5)
+			start := time.Now()
+			status, _, err := call(t, transport, fmt.Sprint("POST /api/chat.postMessage token=t&channel=quiet", i%20))
+			assert.Equal(t, 200, status, err)
+			assert.Zero(t, time.Since(start))
+		}
+		busy.Wait()
+	})
 }
