@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// maxSize is the largest file, with room for some 30,000 hosts.
 const maxSize = 1 << 20
 
 // parse returns the file's one document, with its aliases not yet expanded.
@@ -26,27 +28,31 @@ func parse(r io.Reader) (*yaml.Node, error) {
 	case len(data) == 0: // as a reload sees it half-way through a save
 		return nil, errors.New("the file is empty; want policies, or {} for the defaults")
 	}
-	root := &yaml.Node{Kind: yaml.MappingNode}
-	for decoder, seen := yaml.NewDecoder(bytes.NewReader(jsonAsYAML(data))), false; ; {
-		var doc yaml.Node
-		switch err := decoder.Decode(&doc); {
+
+	var root *yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(jsonAsYAML(data)))
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode}), nil
 		case err != nil:
 			return nil, explain(err, data)
-		case isNull(doc.Content[0]):
-		case seen:
-			return nil, fmt.Errorf("line %d: a second document begins; want one", doc.Line)
-		default:
-			root, seen = doc.Content[0], true
+		case isNull(document.Content[0]): // a stray "---"
+			continue
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document begins; want one", document.Line)
 		}
+		root = document.Content[0]
 	}
 }
 
 var jsonString = regexp.MustCompile(`"([^"\\]|\\.)*"`)
 
-// jsonAsYAML rewrites the strings of a JSON file, since YAML lacks some of JSON's
-// escapes, such as a surrogate pair. Every line stays where it was.
+// jsonAsYAML rewrites the strings of a JSON file, since the YAML library refuses two
+// escapes that common JSON writers use: \/ and a surrogate pair. Every line stays
+// where it was.
 func jsonAsYAML(data []byte) []byte {
 	text := bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !json.Valid(text) {
@@ -54,13 +60,17 @@ func jsonAsYAML(data []byte) []byte {
 	}
 	return jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
 		var s string
-		_ = json.Unmarshal(quoted, &s) // It is valid, as the whole file is.
+		_ = json.Unmarshal(quoted, &s) // cannot fail, since the whole file is valid
 		return []byte(strconv.QuoteToASCII(s))
 	})
 }
 
-// slips are those for which YAML's own words are no help.
-var slips = []struct{ symptom, sign, hint string }{
+// typos are common mistakes for which the YAML library's message is no help.
+var typos = []struct {
+	symptom string // part of the library's message; empty matches any
+	sign    string // text that the file must contain
+	hint    string
+}{
 	{"cannot start any token", "```", "the file has a Markdown fence"},
 	{"cannot start any token", "\t", "YAML is indented with spaces, not tabs"},
 	{"expected alphabetic", "*.", "a key that starts with * needs quotes"},
@@ -69,11 +79,12 @@ var slips = []struct{ symptom, sign, hint string }{
 	{"", " // ", "a comment starts with #, not //"},
 }
 
+// explain adds a likely cause to a syntax error.
 func explain(err error, data []byte) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	for _, slip := range slips {
-		if strings.Contains(text, slip.symptom) && bytes.Contains(data, []byte(slip.sign)) {
-			text += " (" + slip.hint + ")"
+	for _, typo := range typos {
+		if strings.Contains(text, typo.symptom) && bytes.Contains(data, []byte(typo.sign)) {
+			text += " (" + typo.hint + ")"
 			break
 		}
 	}

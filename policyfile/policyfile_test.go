@@ -96,6 +96,50 @@ hosts: {a.test: {budget: X, throttle: X}}`, "X", none))
 	}
 }
 
+func TestACallWithNoLimits(t *testing.T) {
+	want := httpretry.Policy{MaxAttempts: httpretry.Unlimited, MaxElapsed: httpretry.Off}
+	for _, text := range []string{
+		"default: {maxAttempts: unlimited, maxElapsed: off}",
+		"default: {maxAttempts: Unlimited, maxElapsed: Off}",
+		`{"default": {"maxAttempts": "unlimited", "maxElapsed": false}}`,
+	} {
+		assert.Equal(t, want, load(t, text).Default, text)
+	}
+}
+
+func TestMerges(t *testing.T) {
+	f := load(t, `
+named:
+  first: &first {maxAttempts: 1, maxResumes: 1}
+  second: &second {<<: {hedgeAfter: 2s}, maxAttempts: 2, readAhead: 2}
+hosts:
+  a.test: {<<: [*first, *second], maxResumes: 3}
+  "1": {maxAttempts: 4}
+  2: {maxAttempts: 5}
+  <<: {1: {maxAttempts: 9}, 2: {maxAttempts: 9}, 3: {maxAttempts: 6}}
+`)
+	assert.Equal(t, map[string]httpretry.Policy{
+		"a.test": {MaxAttempts: 1, MaxResumes: 3, HedgeAfter: 2 * time.Second, ReadAhead: 2},
+		"1":      {MaxAttempts: 4},
+		"2":      {MaxAttempts: 5},
+		"3":      {MaxAttempts: 6},
+	}, f.Hosts)
+}
+
+// The YAML library's Decode refuses this file as "excessive aliasing".
+func TestManyHostsShareALargePolicy(t *testing.T) {
+	routes := lines(60, "      POST /r%d: {methods: [POST], maxAttempts: %d}")
+	f := load(t, "named:\n  p: &p\n    routes:\n"+routes+"hosts:\n"+lines(300, "  h%[1]d: *p"))
+	assert.Len(t, f.Hosts, 300)
+	assert.Len(t, f.Hosts["h299"].Routes, 60)
+}
+
+func TestAnErrorLeavesOutAFallbacksSecrets(t *testing.T) {
+	_, err := policyfile.Load(strings.NewReader("hosts:\n  a.test:\n    fallbacks: https://me:secret@b.test?key=secret"))
+	require.ErrorContains(t, err, `line 3: hosts.a.test.fallbacks[0] is "https://...@b.test?..."`)
+	assert.NotContains(t, err.Error(), "secret")
+}
+
 func TestBases(t *testing.T) {
 	f := load(t, `
 hosts:
@@ -158,6 +202,14 @@ func TestErrorsGiveTheLineAndWhatIsAllowed(t *testing.T) {
 		"default: {}\n---\nhosts: {}":             `line 2: a second document begins`,
 		"default:\n\tmaxAttempts: 3":              `line 2: found character that cannot start any token (YAML is indented with spaces, not tabs)`,
 
+		"default:\n  maxAttempts: off":                      `line 2: default.maxAttempts is "off"; want 1 or more (1 never retries), or unlimited`,
+		"default:\n  maxAttempts: -1":                       `line 2: default.maxAttempts is "-1"; want a positive whole number, or unlimited`,
+		"default:\n  maxElapsed: 0":                         `line 2: default.maxElapsed is "0"; want a positive duration with a unit, such as 250ms, 1.5s or 2m, or off for no limit`,
+		"default:\n  maxElapsed: 0s":                        `line 2: default.maxElapsed is "0s"; want a positive duration`,
+		"default:\n  maxElapsed: unlimited":                 `or off for no limit`,
+		"default:\n  <<: 1":                                 `line 1: default is "1"; want a mapping`,
+		"named:\n  a: {base: b}\n  b:\n    statuses: 200":   `line 4: named.b.statuses[0] is "200"`,
+		"hosts:\n  a:\n    <<:\n      budget: {ratio: 2}":   `line 4: hosts.a.budget.ratio is "2"`,
 		"default:\n  backoff: {initial: 2s, max: 1s}":       `line 2: default.backoff.max is "1s"; want at least backoff.initial, 2s`,
 		"default:\n  base: sql\n  backoff: {initial: 100s}": `line 1: default.backoff.max is 5s, from its base; want at least`,
 	} {
