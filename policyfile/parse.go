@@ -76,7 +76,7 @@ var typos = []struct {
 	{"expected alphabetic", "*.", "a key that starts with * needs quotes"},
 	{"Unicode character escape", `\u`, "YAML lacks this escape, and the file is not valid JSON; look for a trailing comma"},
 	{"", "\u00a0", "the file has a no-break space where a space may belong"},
-	{"", " // ", "a comment starts with #, not //"},
+	{"", "// ", "a comment starts with #, not //"},
 }
 
 // explain adds a likely cause to a syntax error.

@@ -202,6 +202,7 @@ func TestErrorsGiveTheLineAndWhatIsAllowed(t *testing.T) {
 		"default: {}\n---\nhosts: {}":             `line 2: a second document begins`,
 		"default:\n\tmaxAttempts: 3":              `line 2: found character that cannot start any token (YAML is indented with spaces, not tabs)`,
 
+		"// ours\n{\n  \"default\": {}\n}":                  `(a comment starts with #, not //)`,
 		"default:\n  maxAttempts: off":                      `line 2: default.maxAttempts is "off"; want 1 or more (1 never retries), or unlimited`,
 		"default:\n  maxAttempts: -1":                       `line 2: default.maxAttempts is "-1"; want a positive whole number, or unlimited`,
 		"default:\n  maxElapsed: 0":                         `line 2: default.maxElapsed is "0"; want a positive duration with a unit, such as 250ms, 1.5s or 2m, or off for no limit`,
