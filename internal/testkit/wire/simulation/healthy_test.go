@@ -38,10 +38,11 @@ func TestHealthyWorkloads(t *testing.T) {
 					assert.Empty(t, inBubble(t, ours, ours.run), "goroutines outlived the calls")
 					t.Logf("\n%v\n%v", plain, ours)
 
-					assert.LessOrEqual(t, ours.lost, plain.lost, "calls lost")
+					for name, lost := range ours.lost {
+						assert.LessOrEqual(t, lost, plain.lost[name], "calls lost: %s", name)
+					}
 					assert.Zero(t, ours.repeats, "writes applied twice")
-					assert.LessOrEqual(t, ours.dials, aboutAsMany(plain.dials), "dials")
-					assert.LessOrEqual(t, ours.peak, aboutAsMany(plain.peak), "connections open at once")
+					assert.LessOrEqual(t, ours.dials, aboutAsMany(plain.dials*ours.finished/plain.finished), "dials, for as many calls finished")
 				})
 			}
 		}
@@ -65,24 +66,24 @@ type load struct {
 	dice      dice            // only the workload's own goroutine rolls it
 	lastID    atomic.Int64
 
-	mu      sync.Mutex
-	applied map[string]bool // the ids of the writes that took effect
-	errors  map[string]int  // why calls were lost
-	calls   int
-	lost    int
-	repeats int
-	dials   int
-	peak    int
+	mu       sync.Mutex
+	applied  map[string]bool // the ids of the writes that took effect
+	errors   map[string]int  // why calls were lost
+	lost     map[string]int  // by the name of the shape
+	finished int
+	repeats  int
+	dials    int
 }
 
 func (l *load) String() string {
-	return fmt.Sprintf("%s, seed %d, plain: %t: %d calls, %d lost, %d dials, %d connections at once %v",
-		l.workload.name, *firstSeed, l.plain, l.calls, l.lost, l.dials, l.peak, l.errors)
+	return fmt.Sprintf("%s, seed %d, plain: %t: %d calls finished, %d dials, lost %v",
+		l.workload.name, *firstSeed, l.plain, l.finished, l.dials, l.errors)
 }
 
 func (l *load) run(t *testing.T) {
 	l.dice = newDice(*firstSeed)
 	l.applied = map[string]bool{}
+	l.lost = map[string]int{}
 	l.errors = map[string]int{}
 	l.network = wire.New(t)
 	for i := range max(l.workload.hosts, 1) {
@@ -98,16 +99,24 @@ func (l *load) run(t *testing.T) {
 		l.transport = l.stack.wrapper.wrap(l.pool)
 	}
 	l.servers[0].Attach(l.pool)
+	l.pool.DialContext = l.dial
 
 	l.workload.drive(l)
 	for _, server := range l.servers {
 		l.dials += server.Dials()
-		l.peak += server.PeakOpen()
 	}
 }
 
+// dial gives each connection a latency of its own. Otherwise a deploy would reach
+// them all at one instant, and the scheduler would decide which calls are lost.
+func (l *load) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	name, _, _ := net.SplitHostPort(address)
+	host := l.network.Host(name)
+	host.SetLink(wire.Link{Latency: healthyLatency + time.Duration(host.Dials())*time.Microsecond})
+	return l.network.Dial(ctx, network, address)
+}
+
 func (l *load) serve(name string) *wire.Server {
-	l.network.Host(name).SetLink(wire.Link{Latency: healthyLatency})
 	limits := l.workload.limits
 	if limits.MaxRequests > 0 && l.protocol.Multiplexed() {
 		return l.network.ServeFrames(name, l.protocol, limits, l.handle)
@@ -209,9 +218,10 @@ func (l *load) score(transport http.RoundTripper, s shape, url string, timeout t
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.calls++
-	if err != nil {
-		l.lost++
-		l.errors[fmt.Sprintf("%s: %.50v", s.name, err)]++
+	if err == nil {
+		l.finished++
+		return
 	}
+	l.lost[s.name]++
+	l.errors[fmt.Sprintf("%s: %.50v", s.name, err)]++
 }

@@ -27,11 +27,15 @@ const (
 	watchdogLimit = time.Minute
 
 	// gcPercent suits a tiny heap, on which the default collects all the time.
-	gcPercent = 1000
+	gcPercent = 400
 )
 
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(gcPercent)
+	m.Run()
+}
+
 func TestSeeds(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	noiseFile := filepath.Join(t.TempDir(), "noise")
 	require.NoError(t, os.WriteFile(noiseFile, noise, 0o600))
 

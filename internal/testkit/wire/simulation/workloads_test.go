@@ -37,7 +37,7 @@ var workloads = []workload{
 		l.steady(300, 4*ms, 0)
 	}},
 	{name: "a cold burst at 2 streams", protocols: []wire.Protocol{wire.H2C}, limits: wire.Frames{MaxStreams: 2}, drive: func(l *load) {
-		l.steady(60, 0, 0)
+		l.steady(60, ms/100, 0)
 	}},
 	{name: "a cold burst at 10 streams", protocols: multiplexed, limits: wire.Frames{MaxStreams: 10}, drive: func(l *load) {
 		l.steady(120, ms/10, 0)
@@ -110,6 +110,7 @@ func (l *load) poll(path string) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var pollers sync.WaitGroup
 	for range 4 {
+		time.Sleep(ms / 10)
 		pollers.Go(func() {
 			for ctx.Err() == nil {
 				call, done := context.WithTimeout(ctx, 100*ms)
