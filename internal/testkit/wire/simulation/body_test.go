@@ -34,11 +34,6 @@ const (
 	changedStream bodyKind = "a stream for which GetBody gives other bytes"
 )
 
-var bodyKinds = []bodyKind{
-	inMemory, inMemory, inMemory, file, section, reopened, seeker, rewound, rewound, buffered, falseSeeker,
-	oneShot, piped, withTrailer, failing, changedMemory, changedStream,
-}
-
 const checksumTrailer = "X-Checksum"
 
 var errBodyFailed = errors.New("the body's source has failed")
@@ -53,7 +48,7 @@ type body struct {
 	pauseKey uint64        // seeds the time of each read
 }
 
-func drawBody(d dice, kind bodyKind) body {
+func drawBody(d dice, kind bodyKind, pauses []time.Duration) body {
 	size := d.size()
 	offset := d.IntN(len(noise) - size)
 	if kind == file {
@@ -65,10 +60,10 @@ func drawBody(d dice, kind bodyKind) body {
 		b.hasSize = true
 	case withTrailer:
 		b.hasSize = false
-		b.pause = d.around(0, 30*ms)
+		b.pause = d.around(pauses...)
 	case file, section, changedStream:
 	default:
-		b.pause = d.around(0, 0, ms, 30*ms, 30*ms, 400*ms)
+		b.pause = d.around(pauses...)
 	}
 	return b
 }

@@ -55,11 +55,11 @@ const (
 	closeHalfway reading = "closes the answer halfway"
 )
 
-func drawCall(d dice, id int, faults []faultKind, bodies []bodyKind) *call {
+func drawCall(d dice, id int, theme theme) *call {
 	c := &call{
 		id:       id,
 		start:    d.around(0, 0, 5*ms, 200*ms),
-		method:   pick(d, "GET", "GET", "GET", "GET", "HEAD", "QUERY", "DELETE", "PUT", "PUT", "PUT", "POST", "POST", "POST", "POST", "PATCH"),
+		method:   pick(d, theme.methods...),
 		path:     pick(d, "/items", "/items", routedPath),
 		download: d.size(),
 		chunked:  d.oneIn(4),
@@ -73,12 +73,12 @@ func drawCall(d dice, id int, faults []faultKind, bodies []bodyKind) *call {
 	case http.MethodPut, http.MethodDelete:
 		c.mark = pick(d, unmarked, unmarked, unmarked, unmarked, conditional)
 	}
-	if c.method != http.MethodGet && c.method != http.MethodHead && !d.oneIn(4) {
-		c.body = drawBody(d, pick(d, bodies...))
+	if kind := pick(d, theme.bodies...); kind != noBody && c.method != http.MethodGet && c.method != http.MethodHead {
+		c.body = drawBody(d, kind, theme.pauses)
 		c.expects = d.oneIn(12)
 	}
 	for range pick(d, 0, 1, 1, 2, 2, 3, 4, 7) {
-		c.faults = append(c.faults, drawFault(d, pick(d, faults...)))
+		c.faults = append(c.faults, drawFault(d, pick(d, theme.faults...), pick(d, theme.stages...)))
 	}
 	return c
 }

@@ -52,19 +52,8 @@ const (
 	ignoresRange faultKind = "ignores any Range"
 )
 
-func faultsFor(s *scenario) []faultKind {
-	kinds := []faultKind{
-		answers, answers, answers, answers, answers, answers, redirects, resets, resets, hangsUp, aborts, stalls, stalls, freezes,
-		readsSlowly, deploys, goesAway, cutsBody, cutsBody, stallsBody, republishes, ignoresRange,
-	}
-	if s.frames != nil {
-		kinds = append(kinds, slices.Repeat([]faultKind{refuses, turnsAway, protocolError}, 4)...)
-	}
-	return kinds
-}
-
-func drawFault(d dice, kind faultKind) fault {
-	f := fault{kind: kind, stage: pick(d, unread, halfRead, applied, applied), delay: d.around(0, 0, 5*ms, 100*ms)}
+func drawFault(d dice, kind faultKind, when stage) fault {
+	f := fault{kind: kind, stage: when, delay: d.around(0, 0, 5*ms, 100*ms)}
 	switch kind {
 	case answers:
 		f.status = pick(d, 503, 503, 503, 503, 429, 429, 502, 504, 500, 404, 409, 421)

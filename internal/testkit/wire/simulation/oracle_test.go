@@ -144,6 +144,9 @@ func (t *trial) checkUnchanged(r *record, req *http.Request, header http.Header,
 // first wait for a Read of the body, and for a TLS alert to leave.
 func (t *trial) checkPromptEnd(r *record) {
 	const alertTimeout = 5 * time.Second
+	if r.body.kind == reopened && (t.stack.wrapper == signing || t.policy.Throttle != nil) {
+		return // The user's own code may be reading all of a slow body.
+	}
 	limit := r.patience + 2*r.body.longestPause()
 	if t.protocol.Secure() && t.link.Buffer > 0 {
 		limit += alertTimeout

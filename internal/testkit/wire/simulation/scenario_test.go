@@ -11,6 +11,7 @@ import (
 // A scenario is all that a seed decides. It never changes once it is drawn.
 type scenario struct {
 	seed     uint64
+	theme    string
 	protocol wire.Protocol
 	frames   *wire.Frames // nil for net/http's own server
 	proxied  bool
@@ -43,8 +44,8 @@ const (
 
 func drawScenario(seed uint64) *scenario {
 	d := newDice(seed)
-	s := &scenario{seed: seed}
-	s.protocol = pick(d, wire.HTTP1, wire.HTTP1, wire.TLS, wire.HTTP2, wire.HTTP2, wire.H2C)
+	theme := pick(d, themes...)
+	s := &scenario{seed: seed, theme: theme.name, protocol: pick(d, theme.protocols...)}
 	s.proxied = s.protocol.Secure() && d.oneIn(3)
 	if s.protocol.Multiplexed() && !d.oneIn(4) {
 		s.frames = &wire.Frames{MaxStreams: pick(d, 0, 0, 0, 1, 2), MaxRequests: pick(d, 0, 0, 0, 0, 1, 3), Window: pick(d, 0, 0, 1<<20)}
@@ -55,13 +56,15 @@ func drawScenario(seed uint64) *scenario {
 	}
 	s.stack = drawStack(d)
 	s.policy = drawPolicy(d)
+	if theme.adjust != nil {
+		theme.adjust(d, &s.policy)
+	}
 	s.warm = d.oneIn(2)
 	s.together = d.oneIn(2)
 
-	faults := few(d, 5, faultsFor(s))
-	bodies := few(d, 3, bodyKinds)
+	theme = theme.narrow(d, s.frames != nil)
 	for id := range pick(d, 1, 2, 3, 4, 6) {
-		s.calls = append(s.calls, drawCall(d, id, faults, bodies))
+		s.calls = append(s.calls, drawCall(d, id, theme))
 	}
 	for range pick(d, 0, 0, 0, 0, 1, 2) {
 		kind := pick(d, deploy, deploy, crash, blackHole, proxyFails, closeIdle, setPolicies)
@@ -77,7 +80,7 @@ func (s *scenario) isolated() bool {
 
 func (s *scenario) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "seed %d: %s", s.seed, s.protocol)
+	fmt.Fprintf(&b, "seed %d, on %s: %s", s.seed, s.theme, s.protocol)
 	if s.frames != nil {
 		fmt.Fprintf(&b, " to a scripted server %+v", *s.frames)
 	}
