@@ -297,12 +297,26 @@ type noSeek struct {
 
 func (s noSeek) Seek(int64, int) (int64, error) { return 0, s.err }
 
+var unrecorded = httpretry.Policy{Backoff: quick, ReplayBuffer: httpretry.Off}
+
 func TestSeekers(t *testing.T) {
 	virtual(t, "that give other bytes are never sent whole again", func(t *testing.T) {
 		base := play(answer(503), answer(200))
-		got := send(httpretry.Wrap(base), request(t.Context(), "PUT", testURL, &cipher{ReadSeeker: strings.NewReader("pay 10")}))
+		got := send(with(t, base, unrecorded), request(t.Context(), "PUT", testURL, &cipher{ReadSeeker: strings.NewReader("pay 10")}))
 		require.Error(t, got.err)
 		assert.Empty(t, base.bodies[1])
+	})
+	virtual(t, "are sent again from their recording, if that is whole", func(t *testing.T) {
+		base := play(answer(503), answer(200))
+		got := send(httpretry.Wrap(base), request(t.Context(), "PUT", testURL, &cipher{ReadSeeker: strings.NewReader("pay 10")}))
+		assert.Equal(t, 200, got.status)
+		assert.Equal(t, base.bodies[0], base.bodies[1])
+	})
+	virtual(t, "that cannot seek, and have no recording, are not sent again", func(t *testing.T) {
+		for _, err := range []error{nil, errBoom} {
+			got := send(with(t, play(answer(503)), unrecorded), request(t.Context(), "PUT", testURL, noSeek{strings.NewReader("pay"), err}))
+			assert.Equal(t, reply{status: 503, body: "body 503", reason: httpretry.ReasonBody, took: got.took}, got)
+		}
 	})
 	virtual(t, "that cannot seek after all are recorded", func(t *testing.T) {
 		for _, err := range []error{nil, errBoom} {
@@ -322,7 +336,7 @@ func TestSeekers(t *testing.T) {
 	})
 }
 
-func TestFileSentByTheKernel(t *testing.T) {
+func TestFileIsCheckedByItsBytes(t *testing.T) {
 	data := randomBytes(200_000)
 	for name, rewrite := range map[string]bool{"is sent again": false, "is not, once rewritten with its old time": true} {
 		t.Run(name, func(t *testing.T) {
@@ -341,7 +355,6 @@ func TestFileSentByTheKernel(t *testing.T) {
 					w.WriteHeader(503)
 				}
 			})
-			time.Sleep(50 * time.Millisecond) // Only a file that has been at rest is left to the kernel.
 			req := request(t.Context(), "PUT", s.URL, f)
 			req.ContentLength = int64(len(data) - 9)
 			assert.Equal(t, !rewrite, roundTrip(with(t, s.base, httpretry.Policy{Backoff: quick}), req).status == 200)
@@ -367,7 +380,7 @@ func TestReadThatOutlastsItsAttemptIsCheckedToo(t *testing.T) {
 			time.Sleep(100 * time.Millisecond)
 		})}})
 		req.ContentLength = 6
-		assert.NotEqual(t, 200, roundTrip(with(t, s.base, httpretry.Policy{Backoff: quick}), req).status)
+		assert.NotEqual(t, 200, roundTrip(with(t, s.base, unrecorded), req).status)
 	})
 }
 

@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httptrace"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -21,34 +19,30 @@ import (
 	"github.com/httpretry/httpretry/internal/testkit/dnstest"
 )
 
-func TestOwnPoolFindsDeadPeersWithoutPings(t *testing.T) {
+// A shorter keep-alive, or a bound on unacknowledged data, would end a silent call in a
+// brief outage of the network, an upload to a peer that pauses, and a slow dial.
+func TestOwnPoolHasTheTimersOfNetHTTP(t *testing.T) {
 	const userTimeout = 0x12
 	s := serve(t, false, func(http.ResponseWriter, *http.Request, int) {})
+	timers := func(pool *http.Transport) (values []int) {
+		conn, err := pool.DialContext(t.Context(), "tcp", s.Listener.Addr().String())
+		require.NoError(t, err)
+		defer conn.Close()
+		socket, err := conn.(*net.TCPConn).SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, socket.Control(func(fd uintptr) {
+			for _, name := range []int{syscall.TCP_KEEPIDLE, syscall.TCP_KEEPINTVL, syscall.TCP_KEEPCNT, userTimeout} {
+				value, err := syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, name)
+				require.NoError(t, err)
+				values = append(values, value)
+			}
+		}))
+		return values
+	}
 	pool := ownPool(t)
+	assert.Equal(t, timers(http.DefaultTransport.(*http.Transport)), timers(pool))
 	assert.Zero(t, pool.HTTP2.SendPingTimeout, "a gRPC server would end a silent call")
-
-	var conn *net.TCPConn
-	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn.(*net.TCPConn) }})
-	option := func(name int) (value int) {
-		socket, err := conn.SyscallConn()
-		require.NoError(t, err)
-		require.NoError(t, socket.Control(func(fd uintptr) { value, err = syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, name) }))
-		require.NoError(t, err)
-		return value
-	}
-	transport := httpretry.Wrap(pool)
-	roundTrip(transport, request(ctx, "GET", s.URL, nil))
-	assert.Equal(t, 20, option(syscall.TCP_KEEPIDLE)+option(syscall.TCP_KEEPINTVL)*option(syscall.TCP_KEEPCNT))
-	assert.Equal(t, 20_000, option(userTimeout))
-
-	for _, req := range []*http.Request{
-		request(ctx, "PUT", s.URL, strings.NewReader(strings.Repeat("x", 100<<10))),
-		request(ctx, "GET", s.URL, nil, "Connection", "Upgrade", "Upgrade", "websocket"),
-	} {
-		pool.CloseIdleConnections()
-		roundTrip(transport, req)
-		assert.Zero(t, option(userTimeout), "a server may stop reading an upload or a tunnel for as long as it likes")
-	}
+	assert.Zero(t, pool.ResponseHeaderTimeout, "it would override a longer AttemptTimeout")
 }
 
 // twoAddresses serves one port on 127.0.0.1 and 127.0.0.2, which Linux alone has

@@ -158,7 +158,7 @@ func TestServerThatAlwaysResetsGetsFewRequests(t *testing.T) {
 			})(t, pool)
 			got := send(with(t, pool, httpretry.Policy{MaxAttempts: 2, Backoff: quick}), request(t.Context(), "GET", url, nil))
 			assert.Equal(t, httpretry.ReasonAttempts, got.reason, got.err)
-			assert.LessOrEqual(t, received.Load(), int32(2*3))
+			assert.LessOrEqual(t, received.Load(), int32(3+1+3), "three new connections for each attempt, and the one that the first left open")
 		})
 	}
 }

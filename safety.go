@@ -66,10 +66,9 @@ func (s safety) allowsRepeat(last outcome) bool {
 }
 
 // refused reports whether the server turned the request down. After any other
-// failure, nobody knows whether it was applied.
-func (o outcome) refused() bool {
-	return o.status/100 == 4 || o.status == http.StatusServiceUnavailable
-}
+// failure, nobody knows whether it was applied. That includes a 503, which
+// http.TimeoutHandler and Envoy send while the handler runs on.
+func (o outcome) refused() bool { return o.status/100 == 4 }
 
 // sideEffect reports whether err is that of another request, made by a layer
 // below us, which may have taken effect: an OAuth refresh that has spent its

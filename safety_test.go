@@ -103,8 +103,9 @@ func TestCallerLearnsThatAnEarlierAttemptMayHaveBeenApplied(t *testing.T) {
 	}{
 		"a DELETE with no answer":   {"DELETE", []int{dropped, 404}, true},
 		"a PUT through a gateway":   {"PUT", []int{504, 503, 200}, true},
-		"a PUT that was refused":    {"PUT", []int{429, 503, 200}, false},
-		"only the last is in doubt": {"PUT", []int{503, 500}, false},
+		"a PUT that was refused":    {"PUT", []int{429, 429, 200}, false},
+		"a PUT that got a 503":      {"PUT", []int{503, 200}, true},
+		"only the last is in doubt": {"PUT", []int{429, 500}, false},
 		"a read":                    {"GET", []int{dropped, 200}, false},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -10,20 +10,13 @@ import (
 )
 
 const (
-	// dialTimeout is that of net/http's default pool.
+	// These are the settings of net/http's default pool.
 	dialTimeout = 30 * time.Second
+	keepAlive   = 30 * time.Second
+
 	// headStart is how long the preferred addresses have before the others are
 	// tried too. The standard library gives IPv6 as long.
 	headStart = 300 * time.Millisecond
-
-	// A peer whose machine has acknowledged nothing for deadAfter is gone. The
-	// kernel answers for a server that is merely slow, so silent calls survive.
-	probeAfter, probeEvery, probes = 10 * time.Second, 5 * time.Second, 2
-	deadAfter                      = probeAfter + probes*probeEvery
-
-	// socketBuffer is an upload that the peer's kernel takes even if its server
-	// is not reading.
-	socketBuffer = 32 << 10
 )
 
 var errAvoided = errors.New("httpretry: this address has lately failed")
@@ -31,44 +24,36 @@ var errAvoided = errors.New("httpretry: this address has lately failed")
 // dial connects as net.Dialer does, but first tries those of a name's addresses
 // that have not lately failed.
 func dial(ctx context.Context, network, name string) (net.Conn, error) {
-	t, _ := ctx.Value(traceKey{}).(*Trace)
-	var failed map[string]time.Time
-	if t != nil {
-		if r := t.table.find(t.origin); r != nil {
-			failed = r.avoided()
-		}
-	}
-	return dialAvoiding(ctx, t, network, name, failed)
+	use, _ := ctx.Value(useKey{}).(*Use)
+	return dialAvoiding(ctx, use, network, name, use.failedAddresses())
 }
 
 // dialAvoiding leaves out the failed addresses. If it has left any out, and the
-// others fail or are slow, it lets the older failures back in.
-func dialAvoiding(ctx context.Context, t *Trace, network, name string, failed map[string]time.Time) (net.Conn, error) {
-	var refused atomic.Bool
+// others fail or are slow, it lets the older failures back in. use may be nil.
+func dialAvoiding(ctx context.Context, use *Use, network, name string, failed map[string]time.Time) (net.Conn, error) {
+	var leftOut atomic.Bool
 	dialer := net.Dialer{
-		Timeout:         dialTimeout,
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: probeAfter, Interval: probeEvery, Count: probes},
-		Control: func(_, address string, socket syscall.RawConn) error {
+		Timeout:   dialTimeout,
+		KeepAlive: keepAlive,
+		Control: func(_, address string, _ syscall.RawConn) error {
 			if _, ok := failed[address]; ok {
-				refused.Store(true)
+				leftOut.Store(true)
 				return errAvoided
 			}
-			if t != nil {
-				t.update(func() { t.address = address })
-			}
-			setUserTimeout(socket, deadAfter)
+			use.dialing(address)
 			return nil
 		},
 	}
-	if len(failed) == 0 {
+	preferred := func(ctx context.Context) (net.Conn, error) {
 		return dialer.DialContext(ctx, network, name)
 	}
-	return firstOf(ctx,
-		func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, network, name) },
-		refused.Load,
-		func(ctx context.Context) (net.Conn, error) {
-			return dialAvoiding(ctx, t, network, name, newestOf(failed))
-		})
+	if len(failed) == 0 {
+		return preferred(ctx)
+	}
+	others := func(ctx context.Context) (net.Conn, error) {
+		return dialAvoiding(ctx, use, network, name, newestOf(failed))
+	}
+	return firstOf(ctx, preferred, leftOut.Load, others)
 }
 
 // newestOf returns the latest failure, or none if that is all there is.
@@ -97,7 +82,8 @@ func firstOf(ctx context.Context, first dialFunc, leftOut func() bool, second di
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results, done := make(chan result), make(chan struct{})
+	results := make(chan result)
+	done := make(chan struct{})
 	defer close(done)
 	running := 0
 	start := func(f dialFunc) {
@@ -123,7 +109,8 @@ func firstOf(ctx context.Context, first dialFunc, leftOut func() bool, second di
 			slow = nil
 			start(second)
 		case r := <-results:
-			if running--; r.err == nil {
+			running--
+			if r.err == nil {
 				return r.conn, nil
 			}
 			if err == nil || !errors.Is(r.err, errAvoided) {
@@ -136,14 +123,4 @@ func firstOf(ctx context.Context, first dialFunc, leftOut func() bool, second di
 		}
 	}
 	return nil, err
-}
-
-// liftUserTimeout spares an HTTP/1 upload or tunnel whose server stops reading for a while,
-// which the kernel would take for a dead peer. Keep-alives still guard conn.
-func liftUserTimeout(conn net.Conn) {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		if socket, err := tcp.SyscallConn(); err == nil {
-			setUserTimeout(socket, 0)
-		}
-	}
 }

@@ -1,7 +1,32 @@
-// Package conns follows attempts onto their connections, through httptrace.
+// Package conns manages connections: it has our own pool, and it takes calls away
+// from a connection that leads to a sick server.
 //
-// A [Trace] watches one attempt. It proves that a request never left, and stops
-// net/http from resending it when that is unsafe or has gone on too long. A
-// [Table] is shared by the attempts of one transport. It retires connections that
-// keep failing, and tells [NewPool]'s dialer which addresses to try last.
+// Behind a TCP balancer a kept-alive connection always leads to the same replica, so
+// a retry on it meets the same fault. A [Use] follows one attempt onto its connection
+// and reports how it fared. The [Table] keeps a record for each origin that has lately
+// failed, and the record decides which connections to retire.
+//
+// # Evidence
+//
+// A new connection costs a handshake, which a call with a tight deadline cannot
+// afford. So a failure counts against its connection only if nothing better explains it:
+//
+//   - Another call succeeded on the connection meanwhile. The request was slow or bad.
+//   - Its endpoint has gone on failing while other endpoints succeed. That endpoint
+//     is broken, and would be on any replica.
+//   - A deadline passed soon after the attempt got the connection. The time was too short.
+//
+// How many failures in a row condemn a connection depends on their kind, and on
+// whether connections to that origin have lately recovered by themselves. Each
+// retirement takes a token, so that an outage does not become a storm of handshakes.
+//
+// # Means
+//
+// An HTTP/1 connection belongs to one request at a time. The next attempt that is
+// offered a retired one closes it unused.
+//
+// An HTTP/2 connection may carry other callers' streams, and net/http cannot be told
+// to pass it over. So the origin's attempts take a detour through a clone of the pool,
+// and the pool itself is left alone. Behind a wrapper the pool cannot be replaced.
+// One attempt then carries Request.Close, which has the effect of a server's GOAWAY.
 package conns

@@ -13,7 +13,8 @@ type digest struct {
 }
 
 func (d *digest) add(b []byte) {
-	d.n, d.sum = d.n+int64(len(b)), crc32.Update(d.sum, crc32.IEEETable, b)
+	d.n += int64(len(b))
+	d.sum = crc32.Update(d.sum, crc32.IEEETable, b)
 }
 
 // extend adds b to own, one attempt's digest, and reports whether that still

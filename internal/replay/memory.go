@@ -5,36 +5,78 @@ import (
 	"sync/atomic"
 )
 
-// maxMemory bounds the bodies that the waiting calls of one transport hold. It is
-// small beside any service's heap, and enough for 20,000 ordinary error pages.
-const maxMemory = 64 << 20
+const (
+	// maxMemory bounds the recordings of one transport. It is small beside any
+	// service's heap, and enough for 20,000 ordinary error pages.
+	maxMemory = 64 << 20
+	// maxSending is the part of that which large uploads in flight may have. The rest is
+	// left to small uploads and to the calls that wait, which are sure to need theirs.
+	maxSending = 48 << 20
+	// smallRecording is the largest upload that may use the rest.
+	smallRecording = 64 << 10
+	// maxCharge is the most that one recording counts for, so that a ReplayBuffer
+	// above maxMemory means what it says.
+	maxCharge = 32 << 20
+)
 
-// Memory counts the held responses and recorded uploads of waiting calls. The
-// zero value is ready.
-type Memory struct{ used atomic.Int64 }
+// Memory counts the recorded uploads of a transport, and the responses that its
+// waiting calls hold. The zero value is ready.
+type Memory struct {
+	used    atomic.Int64
+	sending atomic.Int64 // part of used that belongs to uploads in flight
+}
 
-func (m *Memory) fits(n int) bool { return n == 0 || m.used.Load()+int64(n) <= maxMemory }
-
-// Admits reports whether one more call may wait, with this upload and response.
-// Either may be nil.
-func (m *Memory) Admits(u *Upload, resp *http.Response) bool {
+// Admits reports whether one more call may wait with resp, which may be nil.
+func (m *Memory) Admits(resp *http.Response) bool {
 	held := heldRecorder(resp).size()
 	if resp != nil && HasBody(resp.Body) && resp.ContentLength <= MaxHeld {
 		held = max(held, int(resp.ContentLength), firstSize)
 	}
-	return m.fits(u.recorder().size() + held)
+	return held == 0 || m.used.Load()+int64(held) <= maxMemory
 }
 
-// Hold charges m for what is recorded of u and resp, during a wait.
+// Hold charges m for a call that begins to wait. Either argument may be nil.
 func (m *Memory) Hold(u *Upload, resp *http.Response) {
-	u.recorder().chargeTo(m)
-	heldRecorder(resp).chargeTo(m)
+	u.recorder().chargeTo(m, false)
+	heldRecorder(resp).chargeTo(m, false)
 }
 
-// Release takes back what was charged for u and resp, when their wait is over.
+// Release undoes Hold, when the wait is over.
 func (m *Memory) Release(u *Upload, resp *http.Response) {
-	u.recorder().chargeTo(nil)
-	heldRecorder(resp).chargeTo(nil)
+	u.recorder().chargeTo(m, true)
+	heldRecorder(resp).chargeTo(nil, false)
+}
+
+// A charge is what one recording counts for in a Memory.
+type charge struct {
+	memory  *Memory // nil if the recording is not counted
+	bytes   int64
+	sending bool // it is an upload in flight
+}
+
+// allows reports whether the recording may grow to size.
+func (c *charge) allows(size int) bool {
+	more := int64(min(size, maxCharge)) - c.bytes
+	switch {
+	case c.memory == nil || more <= 0:
+		return true
+	case c.sending && size > smallRecording && c.memory.sending.Load()+more > maxSending:
+		return false
+	}
+	return c.memory.used.Load()+more <= maxMemory
+}
+
+// resize makes the charge that of a recording of this size.
+func (c *charge) resize(size int) {
+	more := int64(min(size, maxCharge)) - c.bytes
+	if c.memory == nil || more == 0 {
+		return
+	}
+	c.bytes += more
+	c.memory.used.Add(more)
+	if c.sending {
+		c.memory.sending.Add(more)
+	}
 }
 
 func (r *recorder) size() int {
@@ -46,29 +88,14 @@ func (r *recorder) size() int {
 	return cap(r.buf)
 }
 
-func (r *recorder) chargeTo(m *Memory) {
+// chargeTo moves the recording's charge to m, or ends the charge if m is nil.
+func (r *recorder) chargeTo(m *Memory, sending bool) {
 	if r == nil {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.refund()
-	r.memory = m
-	r.bill()
-}
-
-// bill brings the charge up to the size of buf. The caller holds mu.
-func (r *recorder) bill() {
-	if r.memory != nil {
-		r.memory.used.Add(int64(cap(r.buf) - r.charged))
-		r.charged = cap(r.buf)
-	}
-}
-
-// refund ends the charge. The caller holds mu.
-func (r *recorder) refund() {
-	if r.memory != nil {
-		r.memory.used.Add(int64(-r.charged))
-		r.memory, r.charged = nil, 0
-	}
+	r.charge.resize(0)
+	r.charge = charge{memory: m, sending: sending}
+	r.charge.resize(cap(r.buf))
 }

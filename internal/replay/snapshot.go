@@ -38,7 +38,7 @@ func InMemory(body io.ReadCloser) io.Reader {
 type snapshot struct {
 	data   bytes.Reader
 	text   strings.Reader
-	sent   memoryReader // It is one of those.
+	sent   memoryReader // points to data or to text
 	length int64
 }
 
@@ -56,10 +56,12 @@ func (s *snapshot) take(body io.ReadCloser) bool {
 		s.data.Reset(r.Next(r.Len()))
 		s.sent = &s.data
 	case *bytes.Reader:
-		s.data, s.sent = *r, &s.data
+		s.data = *r
+		s.sent = &s.data
 		_, _ = r.Seek(0, io.SeekEnd)
 	case *strings.Reader:
-		s.text, s.sent = *r, &s.text
+		s.text = *r
+		s.sent = &s.text
 		_, _ = r.Seek(0, io.SeekEnd)
 	default:
 		return false
@@ -73,4 +75,4 @@ func (s *snapshot) reader() *io.SectionReader {
 	return io.NewSectionReader(s.sent, s.sent.Size()-s.length, s.length)
 }
 
-func (s *snapshot) again() (io.ReadCloser, error) { return io.NopCloser(s.reader()), nil }
+func (s *snapshot) open() (io.ReadCloser, error) { return io.NopCloser(s.reader()), nil }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"strings"
+	"sync/atomic"
 )
 
 // A source yields a body from its start, again and again. Besides those here, a
@@ -14,79 +15,131 @@ import (
 type source interface {
 	// intact is false if open is sure to fail.
 	intact() bool
-	// open is not called while a Read of its last result is under way, except on a
-	// recorder, whose next cursor waits for that Read.
+	// open is not called while a reader of its last result is still at work.
 	open() (io.ReadCloser, error)
 	// close releases the caller's body, unless closing a reader does.
 	close() error
 }
 
-type getBody func() (io.ReadCloser, error)
+// A getBodySource is the caller's Request.GetBody.
+type getBodySource func() (io.ReadCloser, error)
 
-func (getBody) intact() bool                   { return true }
-func (g getBody) open() (io.ReadCloser, error) { return g() }
-func (getBody) close() error                   { return nil }
+func (getBodySource) intact() bool                   { return true }
+func (g getBodySource) open() (io.ReadCloser, error) { return g() }
+func (getBodySource) close() error                   { return nil }
 
-// A seekingSource is a body that can go back to where it began. The first attempt
-// reads the body itself, which is left at its end as net/http would leave it.
-type seekingSource struct {
-	body   *closeOnce
-	reader io.ReadSeeker
-	start  int64
-	opened bool
-
-	// sections is set for the standard library's types, which later attempts read
-	// at an offset. A type that merely embeds one may transform what it reads.
-	sections io.ReaderAt
-	file     *fileState
+// A callersBody passes on only the first Close.
+type callersBody struct {
+	body   io.Closer
+	closed atomic.Bool
 }
 
-// newSeekingSource returns nil unless body can seek.
-func newSeekingSource(body io.ReadCloser) source {
-	reader, ok := unwrap(body).(io.ReadSeeker)
-	if !ok {
+func (c *callersBody) close() error {
+	if c.closed.Swap(true) {
 		return nil
 	}
-	s := &seekingSource{body: &closeOnce{Closer: body}, reader: reader}
-	switch r := reader.(type) {
+	return c.body.Close()
+}
+
+// A sectionSource is one of the standard library's types, which can be read again at an
+// offset. The first attempt reads the body itself, and so leaves it at its end as
+// net/http would. A type that merely embeds one of these may transform what it reads.
+type sectionSource struct {
+	callersBody
+	reader io.ReaderAt
+	start  int64
+	file   *os.File    // nil unless the body is a file
+	info   os.FileInfo // the file as it was before the first attempt
+
+	reopened atomic.Bool
+}
+
+// newSectionSource returns nil unless r, which is inside body, is of such a type.
+func newSectionSource(body io.Closer, r io.Reader) *sectionSource {
+	s := new(sectionSource)
+	switch r := r.(type) {
 	case *os.File:
-		if s.sections, s.file = r, newFileState(r); s.file == nil {
-			return nil // A pipe or a device gives other bytes each time.
+		info, err := r.Stat()
+		if err != nil || !info.Mode().IsRegular() { // A pipe or a device gives other bytes each time.
+			return nil
 		}
+		s.file = r
+		s.info = info
 	case *io.SectionReader, *bytes.Reader, *strings.Reader:
-		s.sections = r.(io.ReaderAt)
-	}
-	var err error
-	if s.start, err = reader.Seek(0, io.SeekCurrent); err != nil || (s.sections == nil && !seeksForReal(reader, s.start)) {
+	default:
 		return nil
 	}
+	start, err := r.(io.Seeker).Seek(0, io.SeekCurrent)
+	if err != nil {
+		return nil
+	}
+	s.body = body
+	s.reader = r.(io.ReaderAt)
+	s.start = start
 	return s
 }
 
-// seeksForReal tells a wrapper that has a Seek method whether or not it can seek.
-// It must refuse an offset that is impossible, and take the one that it is at.
-func seeksForReal(s io.Seeker, at int64) bool {
-	_, impossible := s.Seek(-1, io.SeekStart)
-	now, err := s.Seek(at, io.SeekStart)
-	return impossible != nil && err == nil && now == at
+func (s *sectionSource) intact() bool { return !s.closed.Load() && !s.fileChanged() }
+
+func (s *sectionSource) fileChanged() bool {
+	if s.file == nil {
+		return false
+	}
+	now, err := s.file.Stat()
+	return err != nil || now.Size() != s.info.Size() || !now.ModTime().Equal(s.info.ModTime())
 }
 
-func (s *seekingSource) intact() bool {
-	return !s.body.closed.Load() && (s.file == nil || s.file.unchanged())
+// open reads to the real end, since some files report no size.
+func (s *sectionSource) open() (io.ReadCloser, error) {
+	s.reopened.Store(true)
+	return io.NopCloser(io.NewSectionReader(s.reader, s.start, math.MaxInt64-s.start)), nil
 }
+
+// A seekingSource is a body of any other type that has a Seek method. That method may
+// do nothing, or drop bytes that the body has buffered. So the body is recorded like
+// any stream, and Seek is called only when the recording cannot serve a retry.
+type seekingSource struct {
+	callersBody
+	recorder recorder
+	seeker   io.ReadSeeker
+	read     atomic.Int64 // bytes taken from seeker since it was at its start
+}
+
+func newSeekingSource(body io.Closer, seeker io.ReadSeeker, limit, length int64) *seekingSource {
+	s := &seekingSource{seeker: seeker}
+	s.body = body
+	s.recorder.load(io.NopCloser(s), limit, length)
+	return s
+}
+
+func (s *seekingSource) Read(p []byte) (int, error) {
+	n, err := s.seeker.Read(p)
+	s.read.Add(int64(n))
+	return n, err
+}
+
+func (s *seekingSource) intact() bool { return !s.closed.Load() }
+
+var errSeek = errors.New("it did not seek to its start")
 
 func (s *seekingSource) open() (io.ReadCloser, error) {
-	switch first := !s.opened; {
-	case first:
-		s.opened = true
-	case s.sections != nil: // It reads to the real end, since some files report no size.
-		return io.NopCloser(io.NewSectionReader(s.sections, s.start, math.MaxInt64-s.start)), nil
-	default:
-		if at, err := s.reader.Seek(s.start, io.SeekStart); err != nil || at != s.start {
-			return nil, errors.Join(err, errors.New("it did not seek to its start"))
-		}
+	if s.recorder.intact() {
+		return s.recorder.open()
 	}
-	return io.NopCloser(s.reader), nil
+	at, err := s.seeker.Seek(0, io.SeekCurrent)
+	start := at - s.read.Load()
+	if err != nil || start < 0 {
+		return nil, errors.Join(err, errSeek)
+	}
+	at, err = s.seeker.Seek(start, io.SeekStart)
+	if err != nil || at != start {
+		return nil, errors.Join(err, errSeek)
+	}
+	s.read.Store(0)
+	return io.NopCloser(s), nil
 }
 
-func (s *seekingSource) close() error { return s.body.Close() }
+func (s *seekingSource) close() error {
+	_ = s.recorder.close()
+	return s.callersBody.close()
+}
