@@ -30,7 +30,7 @@ type Network struct {
 // the bubble.
 func New(t testing.TB) *Network {
 	n := &Network{hosts: map[string]*Host{}}
-	n.ctx, n.cancel = context.WithCancel(context.Background()) //nolint:usetesting // The test's own cleanups may still use the network.
+	n.ctx, n.cancel = context.WithCancel(context.Background()) // The test's own context ends before its cleanups.
 	t.Cleanup(n.Close)
 	return n
 }

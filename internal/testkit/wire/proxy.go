@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -84,7 +85,7 @@ func relay(to, from *Conn) {
 	for {
 		n, err := from.Read(buffer)
 		_, _ = to.Write(buffer[:n]) // If to is broken, the other direction ends both.
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			_ = to.Close()
 			return
 		}

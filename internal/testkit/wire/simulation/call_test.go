@@ -21,6 +21,7 @@ type call struct {
 	ending   ending
 	patience time.Duration // when the ending comes
 	reading  reading
+	underDo  bool    // httpretry.Do makes the request anew after any failure, with a new key as an SDK would
 	faults   []fault // one for each time that it reaches a server; later arrivals are served well
 }
 
@@ -77,6 +78,7 @@ func drawCall(d dice, id int, theme theme) *call {
 		c.body = drawBody(d, kind, theme.pauses)
 		c.expects = d.oneIn(12)
 	}
+	c.underDo = d.oneIn(8) && c.ending != clientTimeout && (c.body.kind == noBody || c.body.kind == inMemory)
 	for range pick(d, 0, 1, 1, 2, 2, 3, 4, 7) {
 		c.faults = append(c.faults, drawFault(d, pick(d, theme.faults...), pick(d, theme.stages...)))
 	}
@@ -95,6 +97,9 @@ func (c *call) String() string {
 	}
 	if c.body.kind != noBody {
 		fmt.Fprintf(&b, ", sends %v", c.body)
+	}
+	if c.underDo {
+		b.WriteString(", under Do")
 	}
 	if c.expects {
 		b.WriteString(", expects 100")

@@ -2,7 +2,10 @@ package simulation_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -52,6 +55,25 @@ func (t *trial) makeCall(r *record) {
 		}
 	}
 
+	if r.underDo && r.call != t.plainCall {
+		_, _ = httpretry.Do(ctx, t.retrier, func(ctx context.Context) (int, error) {
+			t.send(ctx, client, r)
+			if !r.succeeded() {
+				return r.status, cmp.Or(r.err, r.readErr, errors.New("a bad status"))
+			}
+			return r.status, nil
+		})
+	} else {
+		t.send(ctx, client, r)
+	}
+	r.ended = true
+}
+
+// send sends r's request and reads its response.
+func (t *trial) send(ctx context.Context, client *http.Client, r *record) {
+	r.runs++
+	r.status = 0
+	r.readErr = nil
 	req, err := t.newRequest(ctx, r)
 	if err != nil {
 		t.violate("setup", "%v", err)
@@ -71,7 +93,6 @@ func (t *trial) makeCall(r *record) {
 	}
 	t.note("call %d ends with error %v, and read error %v", r.id, r.err, r.readErr)
 	t.checkUnchanged(r, req, header, body)
-	r.ended = true
 }
 
 func (t *trial) newRequest(ctx context.Context, r *record) (*http.Request, error) {
@@ -82,7 +103,7 @@ func (t *trial) newRequest(ctx context.Context, r *record) (*http.Request, error
 	req.Header.Set(callHeader, strconv.Itoa(r.id))
 	switch r.mark {
 	case keyed:
-		req.Header.Set("Idempotency-Key", strconv.Itoa(r.id))
+		req.Header.Set("Idempotency-Key", fmt.Sprint(r.id, "-", r.runs))
 	case conditional:
 		req.Header.Set("If-Match", `"v0"`)
 	}

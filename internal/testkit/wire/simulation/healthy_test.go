@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/internal/testkit/wire"
@@ -34,8 +35,8 @@ func TestHealthyWorkloads(t *testing.T) {
 				t.Run(fmt.Sprintf("%s/%s/%s, %s", w.name, protocol, s.pool, s.wrapper), func(t *testing.T) {
 					plain := &load{workload: w, protocol: protocol, stack: s, plain: true}
 					ours := &load{workload: w, protocol: protocol, stack: s}
-					inBubble(t, plain, plain.run)
-					assert.Empty(t, inBubble(t, ours, ours.run), "goroutines outlived the calls")
+					require.Zero(t, inBubble(t, plain, plain.run))
+					require.Zero(t, inBubble(t, ours, ours.run))
 					t.Logf("\n%v\n%v", plain, ours)
 
 					for name, lost := range ours.lost {

@@ -52,6 +52,9 @@ func (t *trial) checkRepeats(r *record) {
 		t.violate("silent", "call %d was sent again after it was applied, and MaybeApplied is false", r.id)
 	}
 	onlyKeyed := r.mark == keyed && !t.policy.allowsMethod(r.call)
+	if onlyKeyed && slices.ContainsFunc(ledger[first:], func(a arrival) bool { return a.key != ledger[first].key }) {
+		t.violate("rekeyed", "call %d was sent under another key after it was applied", r.id)
+	}
 	if onlyKeyed && slices.ContainsFunc(ledger[first:], func(a arrival) bool { return a.applied && a.host != ledger[first].host }) {
 		t.violate("moved", "call %d was applied at two origins, which may not share its key", r.id)
 	}
@@ -115,7 +118,7 @@ func (t *trial) checkResponse(r *record, header http.Header, got []byte) {
 func (t *trial) checkLastAnswer(r *record) {
 	undisturbed := t.isolated() && r.ending == never && !t.policy.mayCutShort() && r.body.kind == noBody
 	onlyAnswers := !slices.ContainsFunc(r.faults, func(f fault) bool { return f.kind != answers })
-	if undisturbed && onlyAnswers && (r.err != nil || r.readErr != nil) && r.report.Attempts() == len(r.ledger()) {
+	if undisturbed && onlyAnswers && (r.err != nil || r.readErr != nil) && !r.underDo && r.report.Attempts() == len(r.ledger()) {
 		t.violate("spoiled", "call %d was answered every time, and got %v", r.id, cmp.Or(r.err, r.readErr))
 	}
 }
@@ -144,7 +147,7 @@ func (t *trial) checkUnchanged(r *record, req *http.Request, header http.Header,
 // first wait for a Read of the body, and for a TLS alert to leave.
 func (t *trial) checkPromptEnd(r *record) {
 	const alertTimeout = 5 * time.Second
-	if r.body.kind == reopened && (t.stack.wrapper == signing || t.policy.Throttle != nil) {
+	if t.userReadsBody(r) {
 		return // The user's own code may be reading all of a slow body.
 	}
 	limit := r.patience + 2*r.body.longestPause()
@@ -154,6 +157,13 @@ func (t *trial) checkPromptEnd(r *record) {
 	if r.ending != never && r.took > limit {
 		t.violate("late", "call %d returned after %v, with %s after %v", r.id, r.took, r.ending, r.patience)
 	}
+}
+
+// userReadsBody reports whether a signer, Throttle.Cost or Throttle.Tokens reads a stream.
+func (t *trial) userReadsBody(r *record) bool {
+	throttle := t.policy.Throttle
+	measured := throttle != nil && (throttle.Cost != nil || throttle.Tokens != nil)
+	return (r.body.kind == reopened && (measured || t.stack.wrapper == signing)) || (r.body.kind == rewound && measured)
 }
 
 // checkAttempts: MaxAttempts is a limit.

@@ -21,6 +21,7 @@ type record struct {
 
 	// The caller writes these, and the oracles read them once it has ended.
 	ended    bool
+	runs     int           // requests made; more than one only under Do
 	took     time.Duration // until the response or the error
 	status   int           // zero after an error
 	err      error
@@ -36,7 +37,7 @@ type record struct {
 func (r *record) arrive(req *http.Request) *arrival {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a := &arrival{fault: fault{kind: behaves}, host: req.Host, resumes: req.Header.Get("Range") != ""}
+	a := &arrival{fault: fault{kind: behaves}, host: req.Host, key: req.Header.Get("Idempotency-Key"), resumes: req.Header.Get("Range") != ""}
 	if len(r.arrivals) < len(r.faults) {
 		a.fault = r.faults[len(r.arrivals)]
 	}

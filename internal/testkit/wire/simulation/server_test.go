@@ -24,7 +24,8 @@ const (
 type arrival struct {
 	fault   fault
 	host    string
-	resumes bool // it asks for a range
+	key     string // its Idempotency-Key
+	resumes bool   // it asks for a range
 	applied bool
 }
 
@@ -56,13 +57,14 @@ func (t *trial) serve(w http.ResponseWriter, r *http.Request) {
 	if x.strike(unread) {
 		return
 	}
-	if x.read(len(x.record.body.content)/2) != nil {
-		panic(http.ErrAbortHandler)
+	err = x.read(len(x.record.body.content) / 2)
+	if err == nil {
+		if x.strike(halfRead) {
+			return
+		}
+		err = x.read(len(noise))
 	}
-	if x.strike(halfRead) {
-		return
-	}
-	if x.read(len(noise)) != io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
+	if err != io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
 		panic(http.ErrAbortHandler)
 	}
 	x.apply()
@@ -81,11 +83,7 @@ func (x *exchange) read(n int) error {
 		if x.fault.kind == readsSlowly {
 			time.Sleep(x.fault.delay)
 		}
-		_, err := io.CopyN(&x.upload, x.r.Body, int64(min(n, piece)))
-		if err == io.EOF && x.upload.Len() < len(x.record.body.content)/2 {
-			x.apply() // The body has ended early, which the ledger must show.
-		}
-		if err != nil {
+		if _, err := io.CopyN(&x.upload, x.r.Body, int64(min(n, piece))); err != nil {
 			return err
 		}
 	}

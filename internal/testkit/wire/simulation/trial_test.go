@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -37,6 +38,7 @@ type trial struct {
 	hosts     []*wire.Host
 	policies  map[string]httpretry.Policy
 	transport *httpretry.Transport
+	retrier   *httpretry.Retrier
 	top       http.RoundTripper // what callers use
 	base      http.RoundTripper // the stack without the library
 	pool      *http.Transport
@@ -79,7 +81,7 @@ func (t *trial) run(test *testing.T) {
 	select {
 	case <-done:
 	case <-time.After(hangLimit):
-		t.violate("hang", "a call has not ended after %v:\n%s", hangLimit, newestBubbleStacks())
+		t.violate("hang", "a call has not ended after %v:\n%s", hangLimit, strings.Join(bubbleStacks(), "\n\n"))
 		return
 	}
 
@@ -121,6 +123,10 @@ func (t *trial) setUp(test *testing.T) {
 		require.NoError(test, err)
 		t.top = outer
 	}
+
+	retrier, err := httpretry.NewRetrier(httpretry.Config{})
+	require.NoError(test, err)
+	t.retrier = retrier
 
 	t.primary.Attach(t.pool)
 	t.proxy = network.Proxy("proxy.test")
@@ -219,6 +225,12 @@ func (t *trial) violate(oracle, format string, args ...any) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.violations = append(t.violations, "["+oracle+"] "+fmt.Sprintf(format, args...))
+}
+
+func (t *trial) verdict() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.violations)
 }
 
 func (t *trial) history() string {
