@@ -19,7 +19,7 @@ import (
 // Any other 403 is about permissions and is never retried.
 //
 // GitHub has no idempotency keys. It also commits and merges by PUT, and a repeat
-// would fail against its own success, so a PUT is treated as a POST.
+// would fail against its own success, so those PUTs are treated as POSTs.
 //
 // A token has a separate quota for each of GitHub's resources, such as search,
 // GraphQL and the audit log.
@@ -28,12 +28,29 @@ func GitHub() httpretry.Policy {
 		Name:               "github",
 		MaxElapsed:         4 * time.Minute, // room for two waits on a secondary limit
 		AttemptTimeout:     generousTimeout,
-		NotApplied:         []int{}, // An inherited list, meant for other hosts, would repeat a POST.
-		Methods:            []string{"GET", "HEAD", "OPTIONS", "DELETE"},
+		NotApplied:         []int{},                                      // An inherited list, meant for other hosts, would repeat a POST.
+		Methods:            []string{"GET", "HEAD", "OPTIONS", "DELETE"}, // Classify adds the harmless PUTs.
 		IdempotencyHeaders: []string{},
-		Classify:           classifyGitHub,
+		Classify:           safeIf(isHarmlessPUT, classifyGitHub),
 		Throttle:           &httpretry.Throttle{Key: githubQuota},
 	}
+}
+
+// isHarmlessPUT reports whether req is a PUT that only sets a state, such as a star or
+// a secret. It looks at every segment, so that no prefix can hide an unsafe one.
+func isHarmlessPUT(req *http.Request) bool {
+	if req.Method != http.MethodPut {
+		return false
+	}
+	for segment := range strings.SplitSeq(strings.ToLower(req.URL.Path), "/") {
+		switch segment {
+		case "contents", // commits a file
+			"pulls",  // merges, updates a branch or dismisses a review
+			"import": // starts an import
+			return false
+		}
+	}
+	return true
 }
 
 func classifyGitHub(a httpretry.Attempt) httpretry.Decision {
@@ -90,9 +107,12 @@ func githubSecondaryWait(a httpretry.Attempt) time.Duration {
 	return time.Minute << min(max(a.Number-1, 0), maxDoublings)
 }
 
+// maxGraphQLRefusal is more than a refusal takes. It is small, since every answer is looked at.
+const maxGraphQLRefusal = 4 << 10
+
 // classifyGraphQL finds the 200 by which GraphQL refuses a query.
 func classifyGraphQL(a httpretry.Attempt) httpretry.Decision {
-	message, refused := graphQLRefusal(a.Peek(maxErrorBody))
+	message, refused := graphQLRefusal(a.Peek(maxGraphQLRefusal))
 	if !refused {
 		return noOpinion
 	}

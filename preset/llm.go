@@ -21,13 +21,22 @@ const (
 	statusOverloaded = 529
 )
 
+// llmStatuses returns the statuses that both vendors' SDKs retry, other than 429.
+func llmStatuses() []int {
+	statuses := []int{http.StatusRequestTimeout, http.StatusConflict}
+	for status := 500; status <= 599; status++ { // A CDN in front adds its own, such as 522.
+		statuses = append(statuses, status)
+	}
+	return statuses
+}
+
 // OpenAI is for api.openai.com.
 //
 // OpenAI says to wait and resend a request that met a rate limit, so a 429 is
 // retried for any method, unless waiting cannot cure it: an exhausted bill, or a
 // request that is larger than the limit. It makes no such promise for other
 // failures and does not deduplicate inference, so a POST is not repeated after
-// them. X-Should-Retry overrides the status.
+// them, unless it only counts tokens. X-Should-Retry overrides the status.
 //
 // Each API key, organization, project and model has its own quota. The throttle
 // keeps within the limits on requests and tokens that the responses report.
@@ -35,15 +44,18 @@ func OpenAI() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "openai",
 		AttemptTimeout:     inferenceTimeout,
-		Statuses:           []int{408, 409, 500, 502, 503, 504},
+		Statuses:           llmStatuses(),
 		NotApplied:         []int{429},
 		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
-		Classify:           onFailure(classifyOpenAI),
-		// OpenAI counts the prompt or the most that may be generated, whichever is more.
-		Throttle: modelThrottle(func(p prompt.Summary) float64 { return max(p.Input, p.MaxOutput) }, "Openai-Organization", "Openai-Project"),
+		Classify:           safeIf(countsTokens, onFailure(classifyOpenAI)),
+		Throttle:           modelThrottle(openAITokens, "Openai-Organization", "Openai-Project"),
 	}
 }
+
+// openAITokens follows OpenAI, which counts the prompt or the most that may be
+// generated, whichever is more.
+func openAITokens(p prompt.Summary) float64 { return max(p.Input, p.MaxOutput) }
 
 func classifyOpenAI(a httpretry.Attempt) httpretry.Decision {
 	if a.Response.StatusCode == http.StatusTooManyRequests &&
@@ -59,7 +71,9 @@ func classifyOpenAI(a httpretry.Attempt) httpretry.Decision {
 // for any method, unless it is marked as a spend cap. A 529 means that the API is
 // overloaded. The SDK resends a message after one, but nothing that creates a
 // resource, such as a batch, and so does this preset. There are no idempotency
-// keys. X-Should-Retry overrides the status.
+// keys, so no other POST is repeated, unless it only counts tokens. X-Should-Retry
+// overrides the status. A body fails once it has been silent for 10 minutes, which
+// is what the SDK allows for a message.
 //
 // Each API key, workspace and model has its own quota. The throttle keeps within
 // the limits on requests, input tokens and output tokens that the responses report.
@@ -67,26 +81,31 @@ func Anthropic() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "anthropic",
 		AttemptTimeout:     inferenceTimeout,
-		Statuses:           []int{408, 409, 500, 502, 503, 504, statusOverloaded},
+		StallTimeout:       inferenceTimeout,
+		Statuses:           llmStatuses(),
 		NotApplied:         []int{429},
 		Methods:            idempotentMethods(),
 		IdempotencyHeaders: []string{},
-		Classify:           onFailure(classifyAnthropic),
-		Throttle:           modelThrottle(func(p prompt.Summary) float64 { return p.Input }, "Anthropic-Workspace-Id"),
+		Classify:           safeIf(countsTokens, onFailure(classifyAnthropic)),
+		Throttle:           modelThrottle(anthropicTokens, "Anthropic-Workspace-Id"),
 	}
 }
 
+// anthropicTokens leaves out the output, which Anthropic limits apart.
+func anthropicTokens(p prompt.Summary) float64 { return p.Input }
+
 func classifyAnthropic(a httpretry.Attempt) httpretry.Decision {
+	status := a.Response.StatusCode
 	told := advice(a, "X-Should-Retry")
-	switch path := a.Request.URL.Path; a.Response.StatusCode {
-	case http.StatusTooManyRequests:
-		if mentions(a, "spend_limit_reached") {
-			return hopeless
-		}
-	case statusOverloaded:
-		if told != stop && (strings.HasSuffix(path, "/v1/messages") || strings.HasSuffix(path, "/v1/messages/count_tokens")) {
-			return notApplied
-		}
+	switch {
+	case status == http.StatusTooManyRequests && mentions(a, "spend_limit_reached"):
+		return hopeless
+	case told == stop:
+		return stop
+	case status == statusOverloaded && (strings.HasSuffix(a.Request.URL.Path, "/v1/messages") || countsTokens(a.Request)):
+		return notApplied
+	case brokenJSON(a): // The SDK takes that for a broken connection.
+		return retry
 	}
 	return told
 }
@@ -95,30 +114,42 @@ func classifyAnthropic(a httpretry.Attempt) httpretry.Decision {
 func modelThrottle(tokens func(prompt.Summary) float64, headers ...string) *httpretry.Throttle {
 	return &httpretry.Throttle{
 		MaxWait: batchWait,
-		Key: func(req *http.Request) string {
-			var buf origin.Buffer
-			name := throttle.DefaultName(&buf, req)
-			add := func(label, value string) {
-				if value != "" { // A request with none of these keeps the default key.
-					name = append(append(append(append(name, 0), label...), '='), value...)
-				}
-			}
-			for _, header := range headers {
-				add(header, req.Header.Get(header))
-			}
-			add("model", prompt.Model(req))
-			if countsTokens(req) || modelIsElsewhere(req) {
-				add("path", req.URL.Path)
-			}
-			return string(name)
-		},
+		Key:     func(req *http.Request) string { return modelQuota(req, headers) },
 		Tokens: func(req *http.Request) float64 {
-			if p := prompt.Read(req); !countsTokens(req) && (p.Model != "" || modelIsElsewhere(req)) {
-				return tokens(p)
+			if countsTokens(req) {
+				return 0
 			}
-			return 0
+			summary := prompt.Read(req)
+			if summary.Model == "" && !modelIsElsewhere(req) { // It is not a prompt.
+				return 0
+			}
+			return tokens(summary)
 		},
 	}
+}
+
+// modelQuota adds to the default name of req's quota. A request with no model and
+// none of the headers keeps that name.
+func modelQuota(req *http.Request, headers []string) string {
+	var buf origin.Buffer
+	name := throttle.DefaultName(&buf, req)
+	add := func(label, value string) {
+		if value == "" {
+			return
+		}
+		name = append(name, 0)
+		name = append(name, label...)
+		name = append(name, '=')
+		name = append(name, value...)
+	}
+	for _, header := range headers {
+		add(header, req.Header.Get(header))
+	}
+	add("model", prompt.Model(req))
+	if countsTokens(req) || modelIsElsewhere(req) {
+		add("path", req.URL.Path)
+	}
+	return string(name)
 }
 
 // countsTokens reports whether req names a model without running it.
@@ -129,6 +160,9 @@ func countsTokens(req *http.Request) bool {
 // modelIsElsewhere reports whether the path must stand in for the model: Azure and
 // Vertex AI name it there, and audio and images are sent as forms.
 func modelIsElsewhere(req *http.Request) bool {
-	return req.Method == http.MethodPost && (strings.Contains(req.URL.Path, "/deployments/") || strings.Contains(req.URL.Path, "/models/") ||
-		strings.HasPrefix(req.Header.Get("Content-Type"), "multipart/"))
+	if req.Method != http.MethodPost {
+		return false
+	}
+	inPath := strings.Contains(req.URL.Path, "/deployments/") || strings.Contains(req.URL.Path, "/models/")
+	return inPath || strings.HasPrefix(req.Header.Get("Content-Type"), "multipart/")
 }

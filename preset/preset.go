@@ -12,6 +12,7 @@ package preset
 
 import (
 	"bytes"
+	"encoding/json"
 	"net/http"
 	"strings"
 	"time"
@@ -32,15 +33,29 @@ var (
 // seconds at most.
 const generousTimeout = 2 * time.Minute
 
-// maxErrorBody is more than any vendor's error takes.
-const maxErrorBody = 8 << 10
+// maxErrorBody is more than any vendor's error takes, even Stripe's, which holds
+// the payment that failed.
+const maxErrorBody = 64 << 10
 
 // idempotentMethods is spelled out, so that a preset cannot inherit a POST that
 // was meant for other hosts.
 func idempotentMethods() []string { return []string{"GET", "HEAD", "OPTIONS", "PUT", "DELETE"} }
 
-// onFailure makes a classifier of one that wants only responses from 400 up.
-func onFailure(classify func(httpretry.Attempt) httpretry.Decision) func(httpretry.Attempt) httpretry.Decision {
+// A classifier is a Policy.Classify.
+type classifier = func(httpretry.Attempt) httpretry.Decision
+
+// safeIf adds to classify that the requests which safe accepts may be repeated,
+// whatever their method.
+func safeIf(safe func(*http.Request) bool, classify classifier) classifier {
+	return func(a httpretry.Attempt) httpretry.Decision {
+		d := classify(a)
+		d.Idempotent = a.Request != nil && safe(a.Request)
+		return d
+	}
+}
+
+// onFailure asks classify only about responses from 400 up.
+func onFailure(classify classifier) classifier {
 	return func(a httpretry.Attempt) httpretry.Decision {
 		if a.Response == nil || a.Response.StatusCode < http.StatusBadRequest {
 			return noOpinion
@@ -71,14 +86,34 @@ func mentions(a httpretry.Attempt, texts ...string) bool {
 	return false
 }
 
+// notJSON reports whether the error body has something in it, and that is not whole JSON.
+func notJSON(a httpretry.Attempt) bool {
+	body := a.Peek(maxErrorBody)
+	return len(body) > 0 && len(body) < maxErrorBody && !json.Valid(body)
+}
+
+// brokenJSON reports whether an error body that should be JSON was cut or has stalled.
+func brokenJSON(a httpretry.Attempt) bool {
+	if !strings.HasPrefix(a.Response.Header.Get("Content-Type"), "application/json") {
+		return false
+	}
+	promised := a.Response.ContentLength != 0 && a.Request.Method != http.MethodHead
+	return notJSON(a) || (promised && len(a.Peek(1)) == 0)
+}
+
 // quotaOf names a quota by the host, the credentials and whatever else divides it.
 func quotaOf(req *http.Request, parts ...string) string {
-	var buf [256]byte
+	var buf [256]byte // Most names fit, which saves an allocation.
 	name := buf[:0]
-	for _, part := range parts {
-		name = append(append(name, part...), 0)
+	add := func(part string) {
+		name = append(name, part...)
+		name = append(name, 0)
 	}
-	name = append(append(name, strings.ToLower(req.URL.Host)...), 0)
-	name = append(append(name, req.URL.User.String()...), 0)
-	return string(append(name, req.Header.Get("Authorization")...))
+	for _, part := range parts {
+		add(part)
+	}
+	add(strings.ToLower(req.URL.Host))
+	add(req.URL.User.String())
+	name = append(name, req.Header.Get("Authorization")...)
+	return string(name)
 }

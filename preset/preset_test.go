@@ -79,6 +79,7 @@ func TestRules(t *testing.T) {
 	const never, soon = -1, 0
 	var (
 		key       = []string{"Idempotency-Key", "k"}
+		inJSON    = []string{"Content-Type", "application/json"}
 		inASecond = []string{"Retry-After", "1"}
 		spent     = []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "946684830"} // 30 s into virtual time
 		fourLeft  = []string{"X-RateLimit-Remaining", "4", "X-RateLimit-Reset", "946684830"}
@@ -106,6 +107,13 @@ func TestRules(t *testing.T) {
 		{preset.Stripe, "POST /v1/charges", key, answer{500, "", []string{"Stripe-Should-Retry", "false"}}, never},
 		{preset.Stripe, "POST /v1/charges", key, answer{201, "", []string{"Stripe-Should-Retry", "true"}}, never},
 		{preset.Stripe, "POST /v1/charges", key, answer{status: 402}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{402, `{"error":`, append(inJSON, "Stripe-Should-Retry", "false")}, soon},
+		{preset.Stripe, "POST /v1/charges", key, answer{402, "", inJSON}, soon},
+		{preset.Stripe, "POST /v1/charges", nil, answer{402, `{"error":`, inJSON}, never},
+		{preset.Stripe, "HEAD /v1/charges", nil, answer{404, "", inJSON}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{402, `{"error":"` + strings.Repeat("x", 70<<10) + `"}`, inJSON}, never},
+		{preset.Stripe, "POST /v1/charges", key, answer{403, "<html>", nil}, soon},
+		{preset.Stripe, "POST /v1/charges", key, answer{403, "<html>", []string{"Stripe-Should-Retry", "false"}}, never},
 
 		{preset.GitHub, "POST /repos", nil, answer{403, `{"message":"API rate limit exceeded"}`, spent}, 30 * time.Second},
 		{preset.GitHub, "GET /repos", nil, answer{403, "", spent}, 30 * time.Second},
@@ -133,6 +141,9 @@ func TestRules(t *testing.T) {
 		{preset.GitHub, "PUT /api/v3/repos/o/r/pulls/1/merge", nil, answer{status: 504}, never},
 		{preset.GitHub, "PUT /repositories/7/pulls/1/update-branch", nil, answer{status: 503}, never},
 		{preset.GitHub, "PUT /repos/o/r/import", nil, answer{status: 502}, never},
+		{preset.GitHub, "PUT /proxy//repos/o/r/contents/a.txt", nil, answer{}, never},
+		{preset.GitHub, "PUT /user/starred/o/r", nil, answer{status: 502}, soon},
+		{preset.GitHub, "PUT /repos/o/r/actions/secrets/A", nil, answer{}, soon},
 		{preset.GitHub, "GET /repos", nil, answer{status: 502}, soon},
 		{preset.GitHub, "POST /repos", key, answer{status: 502}, never},
 
@@ -141,6 +152,8 @@ func TestRules(t *testing.T) {
 		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"code":"project_spend_limit_exceeded"}}`, nil}, never},
 		{preset.OpenAI, "POST /v1/responses", key, answer{500, "", []string{"X-Should-Retry", "true"}}, never},
 		{preset.OpenAI, "POST /v1/responses", nil, answer{429, `{"error":{"message":"Request too large for m: Limit 3, Requested 4."}}`, nil}, never},
+		{preset.OpenAI, "GET /v1/models", nil, answer{status: 522}, soon},
+		{preset.OpenAI, "POST /v1/responses/input_tokens", nil, answer{status: 500}, soon},
 		{preset.OpenAI, "DELETE /v1/vector_stores/v", nil, answer{status: 409}, soon},
 		{preset.OpenAI, "POST /v1/responses", nil, answer{status: 409}, never},
 		{preset.OpenAI, "GET /v1/models", nil, answer{409, "", []string{"X-Should-Retry", "true"}}, soon},
@@ -154,6 +167,9 @@ func TestRules(t *testing.T) {
 		{preset.Anthropic, "POST /v1/messages", nil, answer{429, `{"error":{"details":{"error_code":"enforced_spend_limit_reached"}}}`, nil}, never},
 		{preset.Anthropic, "DELETE /v1/files/f", nil, answer{status: 409}, soon},
 		{preset.Anthropic, "GET /v1/models", nil, answer{status: 529}, soon},
+		{preset.Anthropic, "GET /v1/models", nil, answer{404, `{"type":`, inJSON}, soon},
+		{preset.Anthropic, "GET /v1/models", nil, answer{404, `{"type":`, append(inJSON, "X-Should-Retry", "false")}, never},
+		{preset.Anthropic, "POST /v1/messages/count_tokens", nil, answer{}, soon},
 
 		{preset.Slack, "POST /api/chat.postMessage", nil, answer{429, "", inASecond}, time.Second},
 		{preset.Slack, "POST /api/chat.postMessage", key, answer{status: 503}, never},
