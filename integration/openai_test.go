@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
 )
 
 const openAIError = `{"error":{"message":"no","type":"server_error"}}`
@@ -60,6 +62,33 @@ func TestOpenAIKeepsItsTypedError(t *testing.T) {
 			assert.Equal(t, tc.requested, f.count())
 		})
 	}
+}
+
+// The SDK hides that its bodies are in memory, and writes the model after the messages.
+func TestOpenAIPromptWithPhotosIsCounted(t *testing.T) {
+	t.Parallel()
+	photo := "data:image/jpeg;base64," + strings.Repeat("QUJD", 1<<20)
+	f := newFake(t, func(w http.ResponseWriter, r *http.Request, n int) {
+		body, err := io.ReadAll(r.Body)
+		assert.NoError(t, err)
+		assert.Equal(t, 2, bytes.Count(body, []byte(photo)))
+		inTurn(says(429, openAIError, "Retry-After-Ms", "1"), says(200, "{}"))(w, r, n)
+	})
+	policy := preset.OpenAI()
+	settings := *policy.Throttle
+	policy.Throttle.Cost = func(req *http.Request) float64 {
+		assert.Contains(t, settings.Key(req), "model=gpt-x")
+		assert.InDelta(t, 3000, settings.Tokens(req), 100)
+		return 1
+	}
+	client := openai.NewClient(option.WithAPIKey("fake"), option.WithBaseURL(f.URL), option.WithHTTPClient(retrying(policy)), option.WithMaxRetries(0))
+	part := openai.ImageContentPart(openai.ChatCompletionContentPartImageImageURLParam{URL: photo})
+	_, err := client.Chat.Completions.New(t.Context(), openai.ChatCompletionNewParams{
+		Model:    "gpt-x",
+		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage([]openai.ChatCompletionContentPartUnionParam{part, part})},
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 2, f.count())
 }
 
 func TestOpenAIDroppedPOSTIsSentOnce(t *testing.T) {

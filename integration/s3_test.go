@@ -19,9 +19,9 @@ import (
 
 const slowDown = `<Error><Code>SlowDown</Code><Message>no</Message></Error>`
 
-func s3Options(f *fake) s3.Options {
+func s3Options(url string) s3.Options {
 	return s3.Options{
-		Region: "local", BaseEndpoint: &f.URL, UsePathStyle: true,
+		Region: "local", BaseEndpoint: &url, UsePathStyle: true,
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: "fake", SecretAccessKey: "fake"}, nil
 		}),
@@ -30,7 +30,7 @@ func s3Options(f *fake) s3.Options {
 
 // s3Retrying leaves both the SDK's retries and ours on.
 func s3Retrying(f *fake) *s3.Client {
-	options := s3Options(f)
+	options := s3Options(f.URL)
 	options.HTTPClient = retrying(httpretry.Policy{Backoff: quick})
 	return s3.New(options)
 }
@@ -45,7 +45,7 @@ func TestS3KeepsItsTypedError(t *testing.T) {
 		client   func(*fake) *s3.Client
 		requests int
 	}{
-		"the recipe":   {func(f *fake) *s3.Client { return newS3(s3Options(f)) }, 3},
+		"the recipe":   {func(f *fake) *s3.Client { return newS3(s3Options(f.URL)) }, 3},
 		"both retries": {s3Retrying, 5 + 2},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -65,7 +65,7 @@ func TestS3KeepsItsTypedError(t *testing.T) {
 
 func TestS3RedirectIsNoSuccess(t *testing.T) {
 	f := newFake(t, inTurn(says(301, `<Error><Code>PermanentRedirect</Code></Error>`, "Location", "/moved"), says(200, "")))
-	require.Error(t, put(t.Context(), newS3(s3Options(f)), strings.NewReader("content")))
+	require.Error(t, put(t.Context(), newS3(s3Options(f.URL)), strings.NewReader("content")))
 	assert.Equal(t, 1, f.count())
 }
 

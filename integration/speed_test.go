@@ -21,7 +21,7 @@ import (
 type sdkCall func(ctx context.Context, text string) error
 
 func stripeCall(f *fake, client *http.Client) sdkCall {
-	config := stripeConfig(f)
+	config := stripeConfig(f.URL)
 	config.HTTPClient = client
 	sdk := stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&config)))
 	return func(ctx context.Context, text string) error {

@@ -24,8 +24,8 @@ const (
 	keyInUse    = `{"error":{"type":"invalid_request_error","code":"idempotency_key_in_use"}}`
 )
 
-func stripeConfig(f *fake) stripe.BackendConfig {
-	return stripe.BackendConfig{URL: &f.URL, LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull}}
+func stripeConfig(url string) stripe.BackendConfig {
+	return stripe.BackendConfig{URL: &url, LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull}}
 }
 
 func charge(ctx context.Context, client *stripe.Client, amount int) error {
@@ -48,7 +48,7 @@ func TestStripeKeepsItsTypedError(t *testing.T) {
 			t.Parallel()
 			f := newFake(t, tc.handler)
 			var typed *stripe.Error
-			require.ErrorAs(t, charge(t.Context(), newStripe("sk_test_fake", stripeConfig(f)), 1), &typed)
+			require.ErrorAs(t, charge(t.Context(), newStripe("sk_test_fake", stripeConfig(f.URL)), 1), &typed)
 			assert.Equal(t, tc.status, typed.HTTPStatusCode)
 			assert.Equal(t, "no", typed.Msg)
 			assert.Equal(t, tc.requests, f.count())
@@ -65,7 +65,7 @@ func TestStripeResendsTheSameBytesAndKey(t *testing.T) {
 		seen <- fmt.Sprint(r.TransferEncoding, " ", string(body), " ", r.Header.Get("Idempotency-Key"))
 		answers(w, r, n)
 	})
-	require.NoError(t, charge(t.Context(), newStripe("sk_test_fake", stripeConfig(f)), 7))
+	require.NoError(t, charge(t.Context(), newStripe("sk_test_fake", stripeConfig(f.URL)), 7))
 	require.Len(t, seen, 3)
 	first := <-seen
 	assert.Regexp(t, `^\[chunked\] amount=7&currency=eur \S+$`, first)
@@ -106,7 +106,7 @@ func TestStripeChargesOnceThroughFailures(t *testing.T) {
 		decide(r.Header.Get("Idempotency-Key"), r.FormValue("amount"))(w, r, n)
 	})
 
-	client := newStripe("sk_test_fake", stripeConfig(f))
+	client := newStripe("sk_test_fake", stripeConfig(f.URL))
 	var failed atomic.Int32
 	share(32, 2000, func(amount int) {
 		if charge(t.Context(), client, amount) != nil {
@@ -125,7 +125,7 @@ func TestStripeChargesOnceThroughFailures(t *testing.T) {
 func TestStripeMultipliesWithItsRetriesLeftOn(t *testing.T) {
 	t.Parallel()
 	f := newFake(t, says(503, "not JSON"))
-	config := stripeConfig(f)
+	config := stripeConfig(f.URL)
 	config.HTTPClient = retrying(httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Ratio: httpretry.Off}})
 	require.Error(t, charge(t.Context(), stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&config))), 1))
 	assert.Equal(t, 15, f.count())

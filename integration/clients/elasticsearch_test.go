@@ -1,11 +1,17 @@
 package clients
 
 import (
-	"errors"
+	"context"
+	"crypto/sha256"
+	"encoding/pem"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/elastic/elastic-transport-go/v8/elastictransport"
@@ -21,15 +27,19 @@ func askElastic(t *testing.T, api *fake, req esapi.Request, opts ...elastictrans
 	require.NoError(t, err)
 	client, err := elastictransport.NewClient(append(opts, elastictransport.WithURLs(address))...)
 	require.NoError(t, err)
-	resp, err := req.Do(t.Context(), client)
+	return perform(t.Context(), client, req)
+}
+
+func perform(ctx context.Context, client *elastictransport.Client, req esapi.Request) error {
+	resp, err := req.Do(ctx, client)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.IsError() {
-		return errors.New(resp.Status())
+	if _, err := io.Copy(io.Discard, resp.Body); err != nil || !resp.IsError() {
+		return err
 	}
-	return nil
+	return errRefused
 }
 
 func document() io.Reader { return io.MultiReader(strings.NewReader(`{"a":1}`)) }
@@ -59,6 +69,44 @@ func TestElasticsearchRepeatsOnlyWhatIsSafe(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestElasticsearchKeepsItsTLSSettings(t *testing.T) {
+	t.Parallel()
+	api := unstartedFake(t, says(503, `{}`), says(200, `{}`))
+	api.StartTLS()
+	certificate := api.Certificate().Raw
+	ask := func(setting elastictransport.Option) error {
+		return askElastic(t, api, esapi.PingRequest{}, append(elasticOptions(), setting)...)
+	}
+
+	wrongPin := elastictransport.WithCertificateFingerprint(fmt.Sprintf("%x", sha256.Sum256(nil)))
+	require.ErrorContains(t, ask(wrongPin), "fingerprint mismatch")
+	require.Empty(t, api.received())
+
+	require.NoError(t, ask(elastictransport.WithCertificateFingerprint(fmt.Sprintf("%x", sha256.Sum256(certificate)))))
+	api.assertSent(t, 2)
+	require.NoError(t, ask(elastictransport.WithCACert(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))))
+}
+
+func TestElasticsearchLeavesADeadNodeAtOnce(t *testing.T) {
+	t.Parallel()
+	api := newFake(t, says(201, `{}`))
+	const dead = "dead.test:9200"
+	var refused atomic.Int32
+	pool := &http.Transport{DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address == dead {
+			refused.Add(1)
+			return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}}
+	nodes := elastictransport.WithURLs(&url.URL{Scheme: "http", Host: dead}, &url.URL{Scheme: "http", Host: api.Listener.Addr().String()})
+	client, err := elastictransport.NewClient(append(elasticOptions(), nodes, elastictransport.WithTransport(pool))...)
+	require.NoError(t, err)
+	require.NoError(t, perform(t.Context(), client, esapi.IndexRequest{Index: "a", Body: document()}))
+	require.Equal(t, []string{`{"a":1}`}, api.received())
+	require.EqualValues(t, 1, refused.Load())
 }
 
 func TestElasticsearchAloneRepeatsAWrite(t *testing.T) {
