@@ -2,6 +2,7 @@ package simulation_test
 
 import (
 	"fmt"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -13,9 +14,12 @@ import (
 
 // These are real times. A seed takes milliseconds.
 const (
-	lookEvery = 500 * time.Millisecond
+	lookEvery = 100 * time.Millisecond
 	spinLimit = 2 * time.Minute
 )
+
+// briefWaits matches the stacks that [stuckInNetHTTP] excuses.
+var briefWaits = regexp.MustCompile(`net/http\.(\(\*bodyEOFSignal\)\.Close|maybeDrainBody)`)
 
 // An exit is how a bubble ended.
 type exit struct {
@@ -32,9 +36,9 @@ const (
 	// The virtual clock stands still while a goroutine waits for a mutex.
 	stuck exitKind = "stuck"
 
-	// stuckInNetHTTP is no fault. At the end of an HTTP/1 response, net/http holds
-	// the body's mutex while it waits up to 50 ms for the upload to end. A Close at
-	// that moment waits as long in real time, and for ever in virtual time.
+	// stuckInNetHTTP is no fault. When an HTTP/1 response is closed during a Read,
+	// net/http may wait for the body's mutex until a 50 ms timer of its own fires.
+	// In virtual time that timer never does.
 	stuckInNetHTTP exitKind = "stuck in net/http"
 )
 
@@ -87,7 +91,7 @@ func look() exit {
 		case strings.Contains(state, "(durable)"):
 		case !strings.Contains(state, "[sync."):
 			return exit{}
-		case kind != stuck && strings.Contains(stack, "net/http.(*bodyEOFSignal)."):
+		case kind != stuck && briefWaits.MatchString(stack):
 			kind = stuckInNetHTTP
 		default:
 			kind = stuck

@@ -218,7 +218,9 @@ func (t *trial) lostCalls() []*record {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(t.records), func(r *record) bool {
-		return !r.ended || r.succeeded() || !r.plainMaySucceed()
+		readsForCaller := t.policy.ReadAhead > 0 || t.policy.Routes[r.path].ReadAhead > 0
+		seesMore := readsForCaller && (r.reading == closeUnread || r.reading == closeHalfway) // It meets a cut that the caller would miss.
+		return !r.ended || r.succeeded() || seesMore || !r.plainMaySucceed()
 	})
 }
 

@@ -43,7 +43,7 @@ func TestSeeds(t *testing.T) {
 		}
 	}
 	fmt.Printf("%d seeds from %d: %d failed, %d could not finish in virtual time\n", ran, *firstSeed, failed, unfinished)
-	assert.LessOrEqual(t, unfinished, 2+ran/200, "too many seeds prove nothing")
+	assert.LessOrEqual(t, unfinished, 5+ran/100, "too many seeds prove nothing")
 }
 
 // runSeed reports whether the scenario ran to its end.

@@ -86,7 +86,8 @@ func (t *trial) run(test *testing.T) {
 	}
 
 	time.Sleep(settleTime)
-	t.pool.CloseIdleConnections()
+	t.transport.CloseIdleConnections()
+	t.pool.CloseIdleConnections() // A wrapper does not pass that on.
 	time.Sleep(time.Minute)
 	synctest.Wait()
 	t.checkAll()
