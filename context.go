@@ -3,8 +3,6 @@ package httpretry
 import (
 	"cmp"
 	"context"
-	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -21,7 +19,7 @@ type Call struct {
 // for a single call. It reaches the transport through any SDK that passes its
 // context on.
 func WithCall(ctx context.Context, c Call) context.Context {
-	s := newCallContext(ctx, callContextOf(ctx), 1)
+	s := newCallContext(ctx, callContextOf(ctx), AttemptNumber(ctx))
 	s.call = Call{
 		MaxAttempts:    cmp.Or(c.MaxAttempts, s.call.MaxAttempts),
 		AttemptTimeout: cmp.Or(c.AttemptTimeout, s.call.AttemptTimeout),
@@ -32,10 +30,11 @@ func WithCall(ctx context.Context, c Call) context.Context {
 }
 
 // AttemptNumber tells the layers below a [Transport], or the function given to
-// [Do], which attempt they are serving: 1, 2 and so on.
+// [Do], which attempt they are serving: 1, 2 and so on. Where those are nested, it
+// is the attempt of the nearest.
 func AttemptNumber(ctx context.Context) int {
 	if s := callContextOf(ctx); s != nil {
-		return s.attempt
+		return s.nearest
 	}
 	return 1
 }
@@ -43,14 +42,10 @@ func AttemptNumber(ctx context.Context) int {
 // A callContext is all that this package keeps in a context, so one lookup finds it.
 type callContext struct {
 	context.Context
-	outer   *callContext
 	call    Call
-	attempt int
-
-	// Do reads these to learn of the requests that its function made.
-	unsafe    atomic.Int32              // This many may have had an effect, and must not be repeated.
-	wrote     atomic.Bool               // A write may have been applied, safe or not.
-	notBefore atomic.Pointer[time.Time] // A server asked for no request until then.
+	nearest int  // attempt of the nearest layer
+	attempt int  // highest attempt of any enclosing layer
+	run     *run // run of the nearest enclosing Do; nil outside Do
 }
 
 type callContextKey struct{}
@@ -61,11 +56,19 @@ func callContextOf(ctx context.Context) *callContext {
 }
 
 func newCallContext(ctx context.Context, outer *callContext, attempt int) *callContext {
-	s := &callContext{Context: ctx, outer: outer, attempt: attempt}
-	if outer != nil {
-		s.call, s.attempt = outer.call, max(attempt, outer.attempt)
-	}
+	s := new(callContext)
+	s.init(ctx, outer, attempt)
 	return s
+}
+
+// init makes s a child of ctx, whose own callContext is outer, or nil.
+func (s *callContext) init(ctx context.Context, outer *callContext, attempt int) {
+	if outer != nil {
+		*s = *outer
+	}
+	s.Context = ctx
+	s.nearest = attempt
+	s.attempt = max(s.attempt, attempt)
 }
 
 func (s *callContext) Value(key any) any {
@@ -83,70 +86,10 @@ func (s *callContext) attemptTimeout(p *policy) time.Duration {
 	return cmp.Or(s.call.AttemptTimeout, p.AttemptTimeout)
 }
 
-func (s *callContext) addUnsafe(n int32) {
-	for ; s != nil; s = s.outer {
-		s.unsafe.Add(n)
+// enclosingRun returns the run of the nearest Do around s, which may be nil.
+func (s *callContext) enclosingRun() *run {
+	if s == nil {
+		return nil
 	}
-}
-
-// ended notes a request that has ended, and the wait that its server named.
-func (s *callContext) ended(wrote bool, wait time.Duration) {
-	for ; s != nil; s = s.outer {
-		if wrote {
-			s.wrote.Store(true)
-		}
-		for known := s.notBefore.Load(); wait > 0 && (known == nil || time.Until(*known) < wait); known = s.notBefore.Load() {
-			if s.notBefore.CompareAndSwap(known, new(time.Now().Add(wait))) {
-				break
-			}
-		}
-	}
-}
-
-// Report adds up the calls made under a [Call], each as it ends. The zero value
-// is ready, and it is safe for concurrent use.
-type Report struct {
-	mu           sync.Mutex
-	attempts     int
-	waited       time.Duration
-	reason       Reason
-	maybeApplied bool
-}
-
-// Attempts returns how many attempts were made, first ones included.
-func (r *Report) Attempts() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.attempts
-}
-
-// Waited returns the time spent waiting to make them.
-func (r *Report) Waited() time.Duration {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.waited
-}
-
-// Reason returns why the last call that failed was not tried again, or "".
-func (r *Report) Reason() Reason {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.reason
-}
-
-// MaybeApplied reports whether a write was sent again after an attempt that may
-// have been applied. See [Event].MaybeApplied.
-func (r *Report) MaybeApplied() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.maybeApplied
-}
-
-func (r *Report) add(attempts int, waited time.Duration, reason Reason, maybeApplied bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.attempts += attempts
-	r.waited += waited
-	r.maybeApplied = r.maybeApplied || maybeApplied
-	r.reason = cmp.Or(reason, r.reason)
+	return s.run
 }

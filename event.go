@@ -1,12 +1,15 @@
 package httpretry
 
-import "time"
+import (
+	"net/http"
+	"time"
+)
 
 // Event is one step in the life of a call, or a change at an origin or a Store.
 // Every call has any number of [EventWaiting] and [EventRetry], and then exactly one
 // event that ends it, which [Event.CallKind] tells from the others.
 //
-// Only Err can hold a path, a query or a secret, and it is never logged.
+// Of its fields, only Err can hold a path, a query or a secret, and that is never logged.
 type Event struct {
 	Kind    EventKind
 	Policy  string // Policy.Name
@@ -46,6 +49,32 @@ type Event struct {
 	// Resume marks the events of carrying on a cut download. They follow the
 	// same pattern, after the event that ended the call.
 	Resume bool
+
+	exchange exchange // nil unless the event is of a request
+}
+
+// An exchange gives a request and its last response. It is a function, so that nothing
+// that prints an Event can see inside it.
+type exchange func() (*http.Request, *http.Response)
+
+// Request returns the caller's request, which must not be changed. It is nil under
+// [Do], in a [Status], and for an event about an origin or a Store.
+func (e Event) Request() *http.Request {
+	if e.exchange == nil {
+		return nil
+	}
+	req, _ := e.exchange()
+	return req
+}
+
+// Response returns the last attempt's response, whose body must not be read or
+// closed. It is nil if that attempt had none, and wherever Request is nil.
+func (e Event) Response() *http.Response {
+	if e.exchange == nil {
+		return nil
+	}
+	_, resp := e.exchange()
+	return resp
 }
 
 // EventKind says what an [Event] is about.

@@ -107,8 +107,10 @@ func TestEvents(t *testing.T) {
 			OnEvent: func(_ context.Context, e httpretry.Event) {
 				assert.Equal(t, []string{"mine", "GET", "api.test"}, []string{e.Policy, e.Method, e.Host})
 				assert.Equal(t, 2, e.MaxAttempts)
-				e.Policy, e.Method, e.Host, e.MaxAttempts = "", "", "", 0
-				events = append(events, e)
+				events = append(events, httpretry.Event{
+					Kind: e.Kind, Attempt: e.Attempt, Status: e.Status, Err: e.Err, Cause: e.Cause, Wait: e.Wait,
+					Retries: e.Retries, Reason: e.Reason, MaybeApplied: e.MaybeApplied, Resume: e.Resume,
+				})
 			},
 		})
 		for range 4 {

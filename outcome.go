@@ -98,10 +98,24 @@ func httpRules(p *policy, a Attempt) Verdict {
 		}
 		return Retry
 	}
-	status, h := a.Response.StatusCode, a.Response.Header
-	listed := slices.Contains(p.Statuses, status) || slices.Contains(p.NotApplied, status)
-	if !listed || strings.EqualFold(h.Get("X-Should-Retry"), "false") ||
-		strings.EqualFold(h.Get("Stripe-Should-Retry"), "false") {
+	if !p.listsStatus(a.Response.StatusCode) || forbidsRetry(a.Response.Header) {
+		return Stop
+	}
+	return Retry
+}
+
+func (p *policy) listsStatus(status int) bool {
+	return slices.Contains(p.Statuses, status) || slices.Contains(p.NotApplied, status)
+}
+
+func forbidsRetry(h http.Header) bool {
+	return strings.EqualFold(h.Get("X-Should-Retry"), "false") || strings.EqualFold(h.Get("Stripe-Should-Retry"), "false")
+}
+
+// retryConflicts is for a 409 that a keyed write has met in its own first request.
+// The Idempotency-Key draft says to send it again unchanged.
+func retryConflicts(_ *policy, a Attempt) Verdict {
+	if forbidsRetry(a.Response.Header) {
 		return Stop
 	}
 	return Retry

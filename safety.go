@@ -34,31 +34,47 @@ const (
 )
 
 func (p *policy) safetyOf(req *http.Request, declaredIdempotent bool) safety {
-	if req.Method == http.MethodGet && p.getOK {
-		return always
-	}
-	return p.checkSafety(req, declaredIdempotent)
-}
-
-func (p *policy) checkSafety(req *http.Request, declaredIdempotent bool) safety {
 	m := method(req)
-	// A key with no value at all is net/http's way to say "idempotent".
-	marked := func(name string) bool {
-		values, ok := req.Header[name]
-		return ok && len(values) == 0
-	}
-	has := func(name string) bool {
-		values := req.Header[name]
-		return len(values) > 0 && strings.TrimSpace(values[0]) != ""
-	}
+	repeatable := declaredIdempotent || slices.Contains(p.Methods, m) || p.idempotencyKey(req) != "" || markedIdempotent(req.Header)
 	switch {
-	case !declaredIdempotent && !slices.Contains(p.Methods, m) && !slices.ContainsFunc(p.IdempotencyHeaders, has) &&
-		!marked("Idempotency-Key") && !marked("X-Idempotency-Key"):
+	case !repeatable:
 		return ifNotApplied
-	case !isRead(m) && (has("If-Match") || has("If-None-Match") || has("If-Unmodified-Since")):
-		return ifRefused // the repeat could get a 412 against its own success
+	case !isRead(m) && isConditional(req.Header):
+		return ifRefused // The repeat could get a 412 against its own success.
 	}
 	return always
+}
+
+// idempotencyKey returns req's key, or "" if it has none.
+func (p *policy) idempotencyKey(req *http.Request) string {
+	for _, name := range p.IdempotencyHeaders {
+		if key := headerValue(req.Header, name); key != "" {
+			return key
+		}
+	}
+	return ""
+}
+
+// markedIdempotent looks for a key with no value at all, which is net/http's way to say so.
+func markedIdempotent(h http.Header) bool {
+	marked := func(name string) bool {
+		values, ok := h[name]
+		return ok && len(values) == 0
+	}
+	return marked("Idempotency-Key") || marked("X-Idempotency-Key")
+}
+
+func isConditional(h http.Header) bool {
+	return headerValue(h, "If-Match") != "" || headerValue(h, "If-None-Match") != "" || headerValue(h, "If-Unmodified-Since") != ""
+}
+
+// headerValue returns the first value of a header, whose name is canonical, without spaces around it.
+func headerValue(h http.Header, name string) string {
+	values := h[name]
+	if len(values) == 0 {
+		return ""
+	}
+	return strings.TrimSpace(values[0])
 }
 
 func (s safety) allowsRepeat(last outcome) bool {

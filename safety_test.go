@@ -314,7 +314,7 @@ func TestWaitingCallsHoldAtMost64MiB(t *testing.T) {
 func TestCallThatGivesUpOnAHeldResponseReturnsItsMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport := with(t, answerWith(200, func() io.Reader { return io.LimitReader(zeros{}, 1<<20) }), httpretry.Policy{
-			Backoff: second, Budget: httpretry.Budget{Ratio: httpretry.Off}, Throttle: &httpretry.Throttle{Rate: 1e-3, Key: (*http.Request).Referer},
+			MaxElapsed: time.Minute, Backoff: second, Budget: httpretry.Budget{Ratio: httpretry.Off}, Throttle: &httpretry.Throttle{Rate: 1e-3, Key: (*http.Request).Referer},
 			Classify: func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{Verdict: httpretry.Retry} },
 		})
 		for i := range 80 { // Each waits out its backoff, and then finds no slot.

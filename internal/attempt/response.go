@@ -48,7 +48,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 // as net/http does. An upload may outlast a complete response.
 func (a *Attempt) endIfDone() {
 	if a.response.ended.Load() && !a.upload.Sending() {
-		a.cancel(nil)
+		a.end()
 	}
 }
 

@@ -12,8 +12,9 @@ const (
 	// detourLasts is how long a detour is kept after its last use. By then the
 	// connection that it avoids has most likely been closed as idle.
 	detourLasts = 2 * time.Minute
-	// drainTakes is how long most streams of a detour run on after it is replaced.
-	drainTakes = 5 * time.Second
+	// maxReplaced is how many replaced detours are remembered, to close their idle
+	// connections. Those of an older one close after idleTimeout.
+	maxReplaced = 16
 	// closingTakes is far longer than Request.Close needs to take effect. A
 	// connection that is still in use after that has missed it.
 	closingTakes = time.Second
@@ -22,30 +23,39 @@ const (
 // An exit takes an origin's calls away from retired HTTP/2 connections. The record's
 // lock guards it.
 type exit struct {
-	detour   *http.Transport // pool to use in place of the base transport; nil if there is none
-	usedAt   time.Time       // when the detour was last taken
-	latest   ID              // connection that net/http chose last; zero if not known
-	closeDue bool            // the next attempt is to carry Request.Close
-	closedAt time.Time       // when Request.Close was last asked for
+	detour   *http.Transport   // pool to use in place of the base transport; nil if there is none
+	replaced []*http.Transport // earlier detours, whose streams may still be running
+	usedAt   time.Time         // when the detour was last taken
+	latest   ID                // connection that net/http chose last; zero if not known
+	closeDue bool              // the next attempt is to carry Request.Close
+	closedAt time.Time         // when Request.Close was last asked for
 }
 
 // leave takes calls away from f's connection, which has just been retired.
 func (r *record) leave(f report, scheme string, route Route) {
 	detour := newDetour(scheme, route)
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.exit.leave(f.conn, detour)
+	replaced := r.exit.replaced
+	r.mu.Unlock()
+	closeIdle(replaced)
+}
+
+// leave takes calls away from conn: through detour, or with Request.Close if that is nil.
+func (e *exit) leave(conn ID, detour *http.Transport) {
 	if detour == nil {
 		// If net/http has moved on to another connection, Close would hit that one.
-		if r.exit.latest == 0 || r.exit.latest == f.conn {
-			r.exit.askToClose()
+		if e.latest == 0 || e.latest == conn {
+			e.askToClose()
 		}
 		return
 	}
-	if old := r.exit.detour; old != nil {
-		time.AfterFunc(drainTakes, old.CloseIdleConnections)
+	if e.detour != nil {
+		kept := e.replaced[:min(len(e.replaced), maxReplaced-1)]
+		e.replaced = append([]*http.Transport{e.detour}, kept...)
 	}
-	r.exit.detour = detour
-	r.exit.usedAt = time.Now()
+	e.detour = detour
+	e.usedAt = time.Now()
 }
 
 // newDetour returns a pool like the base transport, or nil if a clone would not behave as that does.
@@ -112,8 +122,16 @@ func (r *record) takeClose() bool {
 func (r *record) closeIdle() {
 	r.mu.Lock()
 	detour := r.exit.detour
+	replaced := r.exit.replaced
 	r.mu.Unlock()
 	if detour != nil {
 		detour.CloseIdleConnections()
+	}
+	closeIdle(replaced)
+}
+
+func closeIdle(pools []*http.Transport) {
+	for _, pool := range pools {
+		pool.CloseIdleConnections()
 	}
 }

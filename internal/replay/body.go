@@ -79,7 +79,12 @@ func (b *Body) anyReader(f func(*reader) bool) bool {
 
 // Sending reports whether the base transport may still read the body.
 func (b *Body) Sending() bool {
-	return b.anyReader(func(r *reader) bool { return r.state == open })
+	return b.anyReader(func(r *reader) bool {
+		// When HTTP/2 has to dial for a resend, net/http calls GetBody twice, and
+		// neither reads nor closes the first of those bodies.
+		dropped := !r.begun && r != b.readers[0] && r != b.readers[len(b.readers)-1]
+		return r.state == open && !dropped
+	})
 }
 
 // Unread reports whether the body could be sent without being opened again.

@@ -1,0 +1,102 @@
+package httpretry_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry"
+)
+
+func TestKeyedWriteThatMeetsItsOwn409(t *testing.T) {
+	keyed := []string{"Idempotency-Key", "k"}
+	for name, tc := range map[string]struct {
+		method string
+		header []string
+		steps  []step
+		want   int
+	}{
+		"after a gateway's timeout":    {"POST", keyed, []step{answer(504), answer(409), answer(409)}, 201},
+		"after a lost connection":      {"POST", keyed, []step{fail(io.EOF), answer(409)}, 201},
+		"after a 503":                  {"PUT", keyed, []step{answer(503), answer(409)}, 201},
+		"not on a first attempt":       {"POST", keyed, []step{answer(409)}, 409},
+		"not after a refusal":          {"POST", keyed, []step{answer(429), answer(409)}, 409},
+		"not without a key":            {"PUT", nil, []step{answer(504), answer(409)}, 409},
+		"not for a read":               {"GET", keyed, []step{answer(504), answer(409)}, 409},
+		"not if the server forbids it": {"POST", keyed, []step{answer(504), answer(409, "X-Should-Retry", "false")}, 409},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			base := play(append(tc.steps, answer(201))...)
+			assert.Equal(t, tc.want, roundTrip(httpretry.Wrap(base), request(t.Context(), tc.method, testURL, nil, tc.header...)).status)
+		})
+	}
+}
+
+func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
+	// A write is "path key status". Every run but the last fails after its writes.
+	for name, tc := range map[string]struct {
+		runs    [][]string
+		arrived string
+		stops   bool
+	}{
+		"the same key":                   {[][]string{{"/pay a 504"}, {"/pay a 200"}}, "a a", false},
+		"a new key after a timeout":      {[][]string{{"/pay a 504"}, {"/pay b 200"}}, "a", true},
+		"a new key after a success":      {[][]string{{"/pay a 200"}, {"/pay b 200"}}, "a", true},
+		"no key after a timeout":         {[][]string{{"/pay a 504"}, {"/pay  200"}}, "a", true},
+		"a new key after a refusal":      {[][]string{{"/pay a 429"}, {"/pay b 200"}}, "a b", false},
+		"a new key after a redirect":     {[][]string{{"/pay a 307"}, {"/pay b 200"}}, "a b", false},
+		"a new key two runs later":       {[][]string{{"/pay a 504"}, {}, {"/pay b 200"}}, "a", true},
+		"a refusal does not clear a key": {[][]string{{"/pay a 504"}, {"/pay a 429"}, {"/pay b 200"}}, "a a", true},
+		"nor that of its twin":           {[][]string{{"/pay a 504", "/pay a 429"}, {"/pay b 200"}}, "a a", true},
+		"a run that gets further":        {[][]string{{"/pay a 200"}, {"/pay a 200", "/pay b 200"}}, "a a b", false},
+		"one of two keys is new":         {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 200", "/pay a 200", "/pay c 200"}}, "a b a a", true},
+		"another target":                 {[][]string{{"/pay a 504"}, {"/refund b 200"}}, "a b", false},
+		"another query":                  {[][]string{{"/pay?t=1 a 504"}, {"/pay?t=2 b 200"}}, "a", true},
+	} {
+		for _, nested := range []bool{false, true} {
+			virtual(t, name, func(t *testing.T) {
+				var arrived []string
+				transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+					arrived = append(arrived, req.Header.Get("Idempotency-Key"))
+					return answer(map[string]int{"200": 200, "307": 307, "429": 429, "504": 504}[req.Header.Get("Status")])(req)
+				}), httpretry.Policy{MaxAttempts: 1})
+				r := retrier(t, httpretry.Config{Policy: httpretry.Policy{Backoff: second}})
+				write := func(ctx context.Context, text string) error {
+					w := strings.Split(text, " ")
+					body := oneShot("amount=1")
+					defer func() { assert.EqualValues(t, 1, body.closes.Load()) }()
+					return roundTrip(transport, request(ctx, "POST", "https://api.test"+w[0], body, "Idempotency-Key", w[1], "Status", w[2])).err
+				}
+
+				var report httpretry.Report
+				_, err := httpretry.Do(httpretry.WithCall(t.Context(), httpretry.Call{Report: &report}), r, func(ctx context.Context) (n int, err error) {
+					n = httpretry.AttemptNumber(ctx)
+					for _, text := range tc.runs[n-1] {
+						if nested {
+							_, err = httpretry.Do(ctx, r, func(ctx context.Context) (int, error) { return 0, write(ctx, text) })
+						} else {
+							err = write(ctx, text)
+						}
+					}
+					if n < len(tc.runs) {
+						return n, errBoom
+					}
+					return n, err
+				})
+				assert.Equal(t, tc.arrived, strings.Join(arrived, " "))
+				if !tc.stops {
+					require.NoError(t, err)
+					return
+				}
+				require.ErrorIs(t, err, errBoom, "the caller needs the failure that left the write in doubt")
+				require.ErrorContains(t, err, "another idempotency key")
+				assert.Equal(t, httpretry.ReasonUnsafe, report.Reason())
+			})
+		}
+	}
+}
