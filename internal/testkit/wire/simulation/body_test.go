@@ -27,6 +27,9 @@ const (
 	buffered      bodyKind = "a seeker with bytes in a buffer"
 	falseSeeker   bodyKind = "a stream whose Seek does nothing"
 	oneShot       bodyKind = "a stream"
+	empty         bodyKind = "a stream of no bytes"
+	forwarded     bodyKind = "a stream whose Close waits for its Read, as a server's request body does"
+	tooLong       bodyKind = "a stream that is longer than its stated length"
 	piped         bodyKind = "a pipe"
 	withTrailer   bodyKind = "a stream that sets a trailer at its end"
 	failing       bodyKind = "a stream that fails halfway"
@@ -56,8 +59,11 @@ func drawBody(d dice, kind bodyKind, pauses []time.Duration) body {
 	}
 	b := body{kind: kind, content: noise[offset : offset+size], hasSize: d.oneIn(2), pieces: pick(d, 1, 3, 6), pauseKey: d.Uint64()}
 	switch kind {
-	case inMemory, changedMemory:
+	case inMemory, changedMemory, tooLong:
 		b.hasSize = true
+	case empty:
+		b.content = nil
+		b.pause = d.around(pauses...)
 	case withTrailer:
 		b.hasSize = false
 		b.pause = d.around(pauses...)
@@ -70,6 +76,9 @@ func drawBody(d dice, kind bodyKind, pauses []time.Duration) body {
 
 // longestPause bounds the time of one read.
 func (b body) longestPause() time.Duration { return 6 * b.pause }
+
+// faulty reports whether no transport can send b.
+func (b body) faulty() bool { return b.kind == failing || b.kind == tooLong }
 
 // rereadable reports whether the manual promises that b can always be sent again.
 func (b body) rereadable() bool {
@@ -136,8 +145,14 @@ func (u *upload) attach(req *http.Request, noiseFile string) error {
 	case falseSeeker:
 		s := u.newSource(u.content)
 		req.Body = readSeekCloser{s, idleSeeker{}, u.newCloser(s)}
-	case oneShot:
+	case oneShot, empty:
 		req.Body = u.stream(u.content)
+	case tooLong:
+		req.Body = u.stream(append(slices.Clone(u.content), 0))
+	case forwarded:
+		s := u.newSource(u.content)
+		locked := lockedSource{s, make(chan struct{}, 1)}
+		req.Body = readCloser{locked, u.newCloser(locked)}
 	case piped:
 		reader, writer := io.Pipe()
 		req.Body = readCloser{reader, u.newCloser(reader)}
@@ -296,6 +311,25 @@ func (s *source) wasRead() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.given > 0
+}
+
+// A lockedSource does one thing at a time. Its lock is a channel, since a wait for
+// a mutex would stop the virtual clock.
+type lockedSource struct {
+	source *source
+	lock   chan struct{}
+}
+
+func (s lockedSource) Read(p []byte) (int, error) {
+	s.lock <- struct{}{}
+	defer func() { <-s.lock }()
+	return s.source.Read(p)
+}
+
+func (s lockedSource) Close() error {
+	s.lock <- struct{}{}
+	defer func() { <-s.lock }()
+	return s.source.Close()
 }
 
 // A bufferedSeeker drops its buffer at every Seek, so it reports a position

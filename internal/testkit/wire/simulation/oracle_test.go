@@ -21,6 +21,10 @@ var resendsAfterReset = version.Compare(version.Lang(runtime.Version()), "go1.27
 // defaultMaxAttempts is in the manual.
 const defaultMaxAttempts = 5
 
+// maxLostConnections is how many connections in a row may fail a request before the
+// library ends the attempt, where net/http would go on. Such a server is not healthy.
+const maxLostConnections = 3
+
 // checkAll runs once the calls have ended and all is quiet.
 func (t *trial) checkAll() {
 	for _, r := range t.records {
@@ -179,7 +183,7 @@ func (t *trial) checkEvents(r *record) {
 	if r.endings.Load() != r.roundTrips.Load() {
 		t.violate("events", "call %d: %d events ended %d round trips", r.id, r.endings.Load(), r.roundTrips.Load())
 	}
-	if t.isolated() && len(r.faults) == 0 && !t.policy.mayCutShort() && len(r.ledger()) > 1 && r.body.kind != failing {
+	if t.isolated() && len(r.faults) == 0 && !t.policy.mayCutShort() && len(r.ledger()) > 1 && !r.body.faulty() {
 		t.violate("needless", "call %d met no fault, and arrived %d times", r.id, len(r.ledger()))
 	}
 }
@@ -226,7 +230,7 @@ func (t *trial) lostCalls() []*record {
 
 // plainMaySucceed spares a second trial where its result is known.
 func (r *record) plainMaySucceed() bool {
-	if r.body.kind == failing || r.body.kind == changedMemory || r.body.kind == changedStream {
+	if r.body.faulty() || r.body.kind == changedMemory || r.body.kind == changedStream {
 		return false
 	}
 	return len(r.faults) == 0 || r.faults[0].kind != answers
@@ -239,8 +243,21 @@ func (t *trial) checkAgainstPlain(ours, plain *record) {
 	if !plain.succeeded() || plain.upload.overlaps.Load() > 0 {
 		return
 	}
+	if connectionsLost(ledger) >= maxLostConnections {
+		return
+	}
 	risked := slices.ContainsFunc(ledger[:len(ledger)-1], func(a arrival) bool { return !a.fault.unprocessed() && a.fault.kind != redirects })
 	if !risked || t.policy.allowsRepeat(ours.call) {
 		t.violate("plain", "call %d was lost, and plain net/http finishes it in %d sends", ours.id, len(ledger))
 	}
+}
+
+func connectionsLost(ledger []arrival) int {
+	lost := 0
+	for _, a := range ledger[:len(ledger)-1] {
+		if a.fault.kind != refuses && a.fault.kind != redirects {
+			lost++
+		}
+	}
+	return lost
 }

@@ -49,7 +49,7 @@ func drawPolicy(d dice) policy {
 		func() {
 			p.Backoff = httpretry.Backoff{Initial: d.around(ms/10, 10*ms, time.Second), Multiplier: pick(d, 1.0, 2), Jitter: pick(d, 0, httpretry.Off, 1.0)}
 		},
-		func() { p.MaxElapsed = d.around(100*ms, 5*time.Second, 10*time.Minute) },
+		func() { p.MaxElapsed = pick(d, 100*ms, 5*time.Second, 10*time.Minute, httpretry.Off) },
 		func() { p.AttemptTimeout = d.around(20*ms, 300*ms, 5*time.Second) },
 		func() { p.Statuses = pick(d, []int{}, []int{503}, []int{404, 429, 500, 502, 503, 504}) },
 		func() { p.Methods = pick(d, []string{}, []string{"GET"}, []string{"GET", "PUT", "POST"}) },
@@ -126,18 +126,20 @@ func (c classifier) classify() func(httpretry.Attempt) httpretry.Decision {
 	}
 }
 
-// hosts returns Config.Hosts for one trial.
+// hosts returns Config.Hosts for one transport, with no fallback if spareURL is empty.
 func (p policy) hosts(spareURL string) map[string]httpretry.Policy {
 	own := p.Policy
-	if own.Fallbacks != nil {
-		own.Fallbacks = []string{spareURL}
-	}
+	own.Fallbacks = nil
 	if p.shared {
 		throttle := *own.Throttle
 		throttle.Store = &memoryStore{freeAt: map[string]time.Time{}}
 		own.Throttle = &throttle
 	}
-	return map[string]httpretry.Policy{primaryHost: own}
+	spare := own
+	if spareURL != "" {
+		own.Fallbacks = []string{spareURL}
+	}
+	return map[string]httpretry.Policy{primaryHost: own, spareHost: spare}
 }
 
 // allowsMethod reports whether c's method alone makes it safe to repeat.

@@ -63,7 +63,12 @@ func drawScenario(seed uint64) *scenario {
 	s.together = d.oneIn(2)
 
 	theme = theme.narrow(d, s.frames != nil)
-	for id := range pick(d, 1, 2, 3, 4, 6) {
+	calls := pick(d, 1, 2, 3, 4, 6)
+	if theme.crowd {
+		s.together = true
+		calls = 8 + d.IntN(8)
+	}
+	for id := range calls {
 		s.calls = append(s.calls, drawCall(d, id, theme))
 	}
 	for range pick(d, 0, 0, 0, 0, 1, 2) {

@@ -16,6 +16,7 @@ import (
 type stack struct {
 	pool    poolKind
 	wrapper wrapperKind // between the library and the pool
+	keeps   bool        // Config.KeepConnections
 	nested  bool        // a second Transport, with the same policy, lies over the first
 }
 
@@ -42,11 +43,12 @@ func drawStack(d dice) stack {
 		pool:    pick(d, ownPool, ownPool, ownPool, ownPool, defaultPool, defaultPool, singlePool, oneShotPool),
 		wrapper: pick(d, noWrapper, noWrapper, noWrapper, noWrapper, transparent, opaque, opaque, signing),
 		nested:  d.oneIn(12),
+		keeps:   d.oneIn(10),
 	}
 }
 
 func (s stack) String() string {
-	return fmt.Sprintf("%s, %s, nested: %t", s.pool, s.wrapper, s.nested)
+	return fmt.Sprintf("%s, %s, nested: %t, KeepConnections: %t", s.pool, s.wrapper, s.nested, s.keeps)
 }
 
 // seesResets reports whether the library can tell net/http's resend after a

@@ -18,6 +18,7 @@ type theme struct {
 	pauses    []time.Duration // of a body's reads
 	faults    []faultKind
 	stages    []stage
+	crowd     bool                // many calls overlap, so that connections are retired under them
 	adjust    func(dice, *policy) // nil to leave the policy as drawn
 }
 
@@ -27,7 +28,7 @@ var (
 	anyStage    = []stage{unread, halfRead, applied, applied}
 	anyBody     = []bodyKind{
 		noBody, noBody, noBody, noBody, inMemory, inMemory, inMemory, file, section, reopened, seeker, rewound, buffered, falseSeeker,
-		oneShot, piped, withTrailer, failing, changedMemory, changedStream,
+		oneShot, empty, piped, forwarded, withTrailer, failing, tooLong, changedMemory, changedStream,
 	}
 
 	// streamFaults need the scripted server.
@@ -47,11 +48,20 @@ var everything = theme{
 	stages: anyStage,
 }
 
-var themes = []theme{everything, everything, everything, {
+var themes = []theme{everything, everything, everything, everything, {
+	name:      "a crowd at a sick server",
+	protocols: mostlyHTTP2,
+	methods:   []string{"GET", "PUT", "POST", "POST"},
+	bodies:    []bodyKind{noBody, inMemory, reopened, rewound, oneShot, piped},
+	pauses:    []time.Duration{0, ms, 30 * ms},
+	faults:    slices.Concat(streamFaults, []faultKind{answers, answers, answers, answers, answers, aborts, resets, stalls, deploys}),
+	stages:    anyStage,
+	crowd:     true,
+}, {
 	name:      "slow uploads that are turned down early",
 	protocols: mostlyHTTP2,
 	methods:   []string{"PUT"},
-	bodies:    []bodyKind{reopened, seeker, rewound, rewound, oneShot, piped, withTrailer},
+	bodies:    []bodyKind{reopened, seeker, rewound, rewound, oneShot, piped, forwarded, withTrailer},
 	pauses:    []time.Duration{30 * ms, 150 * ms, 400 * ms},
 	faults:    slices.Concat(streamFaults, []faultKind{answers, answers, answers, answers, resets, aborts}),
 	stages:    []stage{unread, unread, halfRead},

@@ -109,8 +109,11 @@ func (t *trial) setUp(test *testing.T) {
 		spareURL = serve(spareHost).URL
 	}
 	t.policies = t.policy.hosts(spareURL)
+	if t.stack.nested { // Only the outer transport fails over.
+		t.policies = t.policy.hosts("")
+	}
 
-	cfg := httpretry.Config{Hosts: t.policies, OnEvent: t.onEvent}
+	cfg := httpretry.Config{Hosts: t.policies, OnEvent: t.onEvent, KeepConnections: t.stack.keeps}
 	if t.seed%8 == 0 {
 		cfg.Logger = slog.New(slog.NewTextHandler(new(strings.Builder), nil))
 	}
@@ -120,7 +123,7 @@ func (t *trial) setUp(test *testing.T) {
 		return t.transport.RoundTrip(req)
 	})
 	if t.stack.nested {
-		outer, err := httpretry.New(httpretry.Config{Base: t.top, Hosts: t.policies})
+		outer, err := httpretry.New(httpretry.Config{Base: t.top, Hosts: t.policy.hosts(spareURL)})
 		require.NoError(test, err)
 		t.top = outer
 	}
