@@ -120,7 +120,7 @@ func modelThrottle(tokens func(prompt.Summary) float64, headers ...string) *http
 				return 0
 			}
 			summary := prompt.Read(req)
-			if summary.Model == "" && !modelIsElsewhere(req) { // It is not a prompt.
+			if summary.Model == "" && !modelIsElsewhere(req) { // The request is no prompt.
 				return 0
 			}
 			return tokens(summary)

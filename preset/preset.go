@@ -4,10 +4,10 @@
 //	stripe := preset.Stripe()
 //	stripe.Throttle.Rate = 25
 //
-// A preset repeats a POST only where the vendor honours idempotency keys, or
-// tells its clients to send a refused request again. It has an AttemptTimeout of
-// its own, so that it cannot inherit one that is too short for the vendor. It
-// imports no SDK or driver.
+// A preset repeats a POST only if it is a read, if the vendor honours idempotency
+// keys, or if the vendor tells its clients to send a refused request again. Each
+// vendor's preset has an AttemptTimeout of its own, so that it cannot inherit one
+// that is too short. The package imports no SDK or driver.
 package preset
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/httpretry/httpretry"
 )
 
+// The decisions that the presets' classifiers return.
 var (
 	noOpinion  = httpretry.Decision{}
 	stop       = httpretry.Decision{Verdict: httpretry.Stop}

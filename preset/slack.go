@@ -78,7 +78,7 @@ func slackArgument(req *http.Request, name string) string {
 	contentType := strings.ToLower(req.Header.Get("Content-Type"))
 	switch {
 	case strings.HasPrefix(contentType, "application/x-www-form-urlencoded"):
-		form, _ := url.ParseQuery(string(slackBody(req))) // It keeps the fields that are well formed.
+		form, _ := url.ParseQuery(string(slackBody(req))) // ParseQuery keeps the fields that are well formed.
 		return form.Get(name)
 	case strings.HasPrefix(contentType, "application/json"):
 		var fields map[string]json.RawMessage

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/httpretry/httpretry"
@@ -37,31 +38,34 @@ func classifySQL(a httpretry.Attempt) httpretry.Decision {
 	if a.Err == nil {
 		return noOpinion
 	}
-	if err, ok := errors.AsType[sqlError](a.Err); ok {
-		switch err.SQLState() {
-		case "40001", // serialization_failure
-			"40P01", // deadlock_detected
-			"53300", // too_many_connections
-			"57P03", // cannot_connect_now: the server is starting or stopping
-			"08001", // sqlclient_unable_to_establish_sqlconnection
-			"08004": // sqlserver_rejected_establishment_of_sqlconnection
-			return retry
-		}
-		return stop
-	}
-	if dns, ok := errors.AsType[*net.DNSError](a.Err); ok {
-		if dns.IsTemporary || dns.IsTimeout {
-			return retry
-		}
-		return stop
-	}
-	if op, ok := errors.AsType[*net.OpError](a.Err); ok && op.Op == "dial" {
-		return retry
-	}
-	if timedOutConnecting(a.Err) {
+	if worthRetrying(a.Err) {
 		return retry
 	}
 	return stop
+}
+
+// transientStates are the SQLSTATE codes of a transaction that did not commit and may next time.
+var transientStates = []string{
+	"40001", // serialization_failure
+	"40P01", // deadlock_detected
+	"53300", // too_many_connections
+	"57P03", // cannot_connect_now: the server is starting or stopping
+	"08001", // sqlclient_unable_to_establish_sqlconnection
+	"08004", // sqlserver_rejected_establishment_of_sqlconnection
+}
+
+// worthRetrying reports whether err is a passing failure after which nothing was committed.
+func worthRetrying(err error) bool {
+	if fromServer, ok := errors.AsType[sqlError](err); ok {
+		return slices.Contains(transientStates, fromServer.SQLState())
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok {
+		return dns.IsTemporary || dns.IsTimeout
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return true
+	}
+	return timedOutConnecting(err)
 }
 
 // timedOutConnecting reports whether err is pgx's connect_timeout, which also
