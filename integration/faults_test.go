@@ -27,9 +27,9 @@ func TestStripeRecipeLosesNothing(t *testing.T) {
 		API: faulttest.API{Success: charged, Failure: stripeError, Typed: faulttest.Is[*stripe.Error]},
 		Alone: func() *stripe.Client {
 			own := config // The SDK fills it in.
-			return stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&own)))
+			return stripe.NewClient("sk_test_faults", stripe.WithBackends(stripe.NewBackendsWithConfig(&own)))
 		},
-		Recipe: func() *stripe.Client { return newStripe("sk_test_fake", config) },
+		Recipe: func() *stripe.Client { return newStripe("sk_test_faults", config) },
 		Base:   &base,
 	}
 	sdk.Repeatable(t, "read", func(ctx context.Context, c *stripe.Client) error {

@@ -110,17 +110,7 @@ func TestRegistryRecipeLosesNothing(t *testing.T) {
 		Base:   &base,
 	}
 	sdk.Repeatable(t, "pull", func(ctx context.Context, opts []remote.Option) error {
-		layer, err := remote.Layer(ref, append(opts, remote.WithContext(ctx))...)
-		if err != nil {
-			return err
-		}
-		body, err := layer.Compressed()
-		if err != nil {
-			return err
-		}
-		defer body.Close()
-		_, err = io.Copy(io.Discard, body)
-		return err
+		return pullLayer(ctx, ref, opts)
 	})
 }
 

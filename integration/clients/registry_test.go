@@ -2,6 +2,7 @@ package clients
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"log"
 	"net/http"
@@ -61,11 +62,17 @@ func storeLayer(t *testing.T, downloads ...download) *storedLayer {
 	return s
 }
 
-// pull relies on the client's own check of the digest.
 func (s *storedLayer) pull(t *testing.T) error {
 	t.Helper()
-	layer, err := remote.Layer(s.ref, append(pullOptions(stall), remote.WithContext(t.Context()))...)
-	require.NoError(t, err)
+	return pullLayer(t.Context(), s.ref, pullOptions(stall))
+}
+
+// pullLayer relies on the client's own check of the digest.
+func pullLayer(ctx context.Context, ref name.Digest, opts []remote.Option) error {
+	layer, err := remote.Layer(ref, append(opts, remote.WithContext(ctx))...)
+	if err != nil {
+		return err
+	}
 	body, err := layer.Compressed()
 	if err != nil {
 		return err

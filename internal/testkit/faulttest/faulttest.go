@@ -97,7 +97,7 @@ func (sdk SDK[C]) compare(t *testing.T, name string, call func(context.Context, 
 				assert.Equal(t, 1, recipe.requests, "a write was sent again")
 				least = min(least, f.withoutRetry)
 			}
-			assert.True(t, recipe.result >= least, "the recipe gave %v, and not %v: %v", recipe.result, least, recipe.err)
+			assert.GreaterOrEqual(t, recipe.result, least, "the recipe gave %v, and not %v: %v", recipe.result, least, recipe.err)
 		})
 	}
 }
