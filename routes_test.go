@@ -3,9 +3,12 @@ package httpretry_test
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -71,6 +74,63 @@ func TestRouteIsLaidOverItsHost(t *testing.T) {
 			assert.Equal(t, want, base.count(), call)
 		}
 	})
+}
+
+func TestUncleanPathGetsOnlyTheLimitsOfARoute(t *testing.T) {
+	decide := func(d httpretry.Decision) func(httpretry.Attempt) httpretry.Decision {
+		return func(httpretry.Attempt) httpretry.Decision { return d }
+	}
+	for name, tc := range map[string]struct {
+		route          httpretry.Policy
+		method, key    string
+		clean, unclean int // requests sent
+	}{
+		"forbids the method":   {httpretry.Policy{Methods: []string{}}, "PUT", "", 1, 1},
+		"forbids the key":      {httpretry.Policy{IdempotencyHeaders: []string{}}, "POST", "k", 1, 1},
+		"forbids the status":   {httpretry.Policy{Statuses: []int{502}}, "PUT", "", 1, 1},
+		"has one attempt":      {httpretry.Policy{MaxAttempts: 1}, "PUT", "", 1, 1},
+		"records no body":      {httpretry.Policy{ReplayBuffer: httpretry.Off}, "PUT", "", 1, 1},
+		"stops in Classify":    {httpretry.Policy{Classify: decide(httpretry.Decision{Verdict: httpretry.Stop})}, "PUT", "", 1, 1},
+		"forbids as it allows": {httpretry.Policy{Methods: []string{"POST"}}, "PUT", "", 1, 1},
+		"keeps the method":     {httpretry.Policy{Methods: []string{"put"}}, "PUT", "", 3, 3},
+		"allows the method":    {httpretry.Policy{Methods: []string{"POST"}}, "POST", "", 3, 1},
+		"allows the status":    {httpretry.Policy{NotApplied: []int{504}}, "POST", "", 3, 1},
+		"has more attempts":    {httpretry.Policy{MaxAttempts: 4}, "PUT", "", 4, 3},
+		"allows in Classify":   {httpretry.Policy{Classify: decide(httpretry.Decision{Idempotent: true})}, "POST", "", 3, 1},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			sent := func(path string) int {
+				base := play(answer(504))
+				transport := with(t, base, httpretry.Policy{MaxAttempts: 3, Routes: routes{"/v1/issue/{role}": tc.route}})
+				roundTrip(transport, request(t.Context(), tc.method, "https://api.test"+path, oneShot("x"), "Idempotency-Key", tc.key))
+				return base.count()
+			}
+			assert.Equal(t, tc.clean, sent("/v1/issue/web"))
+			for _, path := range []string{"//v1/issue/web", "/v1/issue//web", "/v1/./issue/web", "/v1/x/%2e%2e/issue/web", "/v1/issue%2Fweb"} {
+				assert.Equal(t, tc.unclean, sent(path), path)
+			}
+		})
+	}
+}
+
+func TestUncleanPathIsNotHedgedResumedOrMovedAgainstItsRoute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := regions{"api.test": play(answer(503), after(time.Minute, file(alphabet, `"v"`, 5))), "eu.test": play(answer(200))}
+		p := httpretry.Policy{HedgeAfter: time.Second, MaxResumes: 3, Routes: routes{
+			"/once": {HedgeAfter: httpretry.Off, MaxResumes: httpretry.Off, Fallbacks: []string{}},
+		}}
+		assert.Equal(t, "abcde", get(withFallbacks(t, base, p, "https://eu.test"), "https://api.test//once").body)
+		assert.Equal(t, 2, base["api.test"].count())
+	})
+}
+
+// net/http reads the setting once, as the process starts.
+func TestRoutesDoNotDependOnTheServeMuxSetting(t *testing.T) {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^(TestWhichRouteMatches|TestBadRoutesAreNamed)$")
+	cmd.Env = append(os.Environ(), "GODEBUG=httpmuxgo121=1")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.Equal(t, 2, strings.Count(string(out), "--- PASS"))
 }
 
 func TestBadRoutesAreNamed(t *testing.T) {

@@ -1,141 +1,138 @@
-// Package route finds which of a set of patterns a request matches. The syntax and
-// the precedence are those of [http.ServeMux], which does the work.
+// Package route finds which of a set of patterns a request matches.
+//
+// The syntax and the precedence are those of [http.ServeMux], and a test compares the
+// two. A ServeMux cannot do the work: under GODEBUG=httpmuxgo121=1 it accepts a pattern
+// with a method or a wildcard, and then never matches it.
+//
+// A path with "//", "." or ".." is unclean. Servers differ on what it means, so it
+// matches no pattern for certain, and [Matcher.Match] names all that it may match.
 package route
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"net/http"
-	"net/url"
-	"path"
+	"slices"
 	"strings"
 )
 
-// A Matcher has a set of patterns. It must not be added to once it is in use.
+// A Matcher has a set of patterns. It is safe for concurrent use.
 type Matcher struct {
-	all      http.ServeMux
-	subtrees http.ServeMux // It has only the patterns that match a whole subtree.
+	root     node
+	patterns []*pattern
 }
 
-// A found is a handler only so that a ServeMux can return it.
-type found struct{ pattern string }
-
-func (*found) ServeHTTP(http.ResponseWriter, *http.Request) {}
+// A node has the patterns that begin with the same segments.
+type node struct {
+	children map[segment]*node
+	exact    []*pattern // patterns that end here, the most specific first
+	subtrees []*pattern // patterns that match everything below, the most specific first
+}
 
 // New returns a Matcher for patterns, and an error for each that it left out.
 func New(patterns []string) (*Matcher, map[string]error) {
-	m, errs := new(Matcher), map[string]error{}
-	for _, pattern := range patterns {
-		if err := m.add(pattern); err != nil {
-			errs[pattern] = err
+	m := new(Matcher)
+	errs := map[string]error{}
+	for _, text := range patterns {
+		if err := m.add(text); err != nil {
+			errs[text] = err
 		}
 	}
-	// This spares the mux a search for methods to name in a 405. It fails only if
-	// one of the patterns already matches everything.
-	_ = register(&m.all, "/", new(found))
 	return m, errs
 }
 
-func (m *Matcher) add(pattern string) error {
-	fields := strings.Fields(pattern)
-	switch {
-	case len(fields) == 0 || len(fields) > 2 || !strings.HasPrefix(fields[len(fields)-1], "/") || pattern != strings.TrimSpace(pattern):
-		return errors.New("it must be a path, or a method and a path")
-	case len(fields) == 2 && fields[0] != strings.ToUpper(fields[0]):
-		return errors.New("the method must be in capitals")
-	case strings.ContainsAny(pattern, "?#") || !clean(fields[len(fields)-1]):
-		return errors.New("the path must be clean, and have no query")
-	}
-	f := &found{pattern}
-	if err := register(&m.all, pattern, f); err != nil {
+func (m *Matcher) add(text string) error {
+	p, err := parse(text)
+	if err != nil {
 		return err
 	}
-	if strings.HasSuffix(pattern, "/") || strings.HasSuffix(pattern, "...}") {
-		return register(&m.subtrees, pattern, f)
+	for _, other := range m.patterns {
+		if err := p.conflict(other); err != nil {
+			return err
+		}
+	}
+	m.patterns = append(m.patterns, p)
+
+	n := &m.root
+	for _, s := range p.segments {
+		n = n.child(s)
+	}
+	if p.subtree {
+		n.subtrees = insert(n.subtrees, p)
+	} else {
+		n.exact = insert(n.exact, p)
 	}
 	return nil
 }
 
-// explain keeps the first line of a ServeMux's panic, less the places where it says
-// that patterns were registered, which are all here.
-func explain(text string) error {
-	text, _, _ = strings.Cut(text, ":\n")
-	for {
-		before, place, found := strings.Cut(text, " (registered at ")
-		if !found {
-			return errors.New(text)
-		}
-		_, after, _ := strings.Cut(place, ")")
-		text = before + after
+// child returns the node for s, which it adds if need be.
+func (n *node) child(s segment) *node {
+	if n.children == nil {
+		n.children = map[segment]*node{}
 	}
+	if n.children[s] == nil {
+		n.children[s] = new(node)
+	}
+	return n.children[s]
 }
 
-// register turns ServeMux's panic into an error.
-func register(mux *http.ServeMux, pattern string, f *found) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = explain(fmt.Sprint(p))
+// insert puts p before the first pattern that is more general.
+func insert(patterns []*pattern, p *pattern) []*pattern {
+	for i, other := range patterns {
+		if other.covers(p) {
+			return slices.Insert(patterns, i, p)
 		}
-	}()
-	mux.Handle(pattern, f)
-	return nil
+	}
+	return append(patterns, p)
 }
 
-// Match returns the most specific pattern that matches req, or "".
-func (m *Matcher) Match(req *http.Request) string {
-	u := req.URL
-	if u.Opaque != "" { // Some clients put the path there, to keep its escaping.
-		var err error
-		if u, err = url.ParseRequestURI(u.RequestURI()); err != nil {
-			return ""
-		}
-		req = withPath(req, u.Path, u.RawPath)
-	}
-	if u.RawPath != "" && hasDotSegment(u.Path) {
-		return ""
-	}
-	if req.Method == "" || u.Path == "" { // The mux knows nothing of a client's defaults.
-		req = withPath(req, u.Path, u.RawPath)
-	}
-	h, _ := m.all.Handler(req)
-	f, ok := h.(*found)
-	if escaped := ""; !ok {
-		// The mux would redirect. If that is only to add a slash, the path as it
-		// stands can still lie in a subtree.
-		if escaped = req.URL.EscapedPath(); !clean(escaped) {
-			return ""
-		}
-		escaped, _ = path.Split(escaped)
-		parent, _ := url.PathUnescape(escaped)
-		h, _ = m.subtrees.Handler(withPath(req, parent, escaped))
-		if f, ok = h.(*found); !ok {
-			return ""
+// Match returns the most specific pattern that req matches for certain, or "". It
+// also returns the patterns that req matches only as some servers read its path.
+func (m *Matcher) Match(req *http.Request) (certain string, possible []string) {
+	method := cmp.Or(req.Method, http.MethodGet)
+	u := target(req.URL)
+	clean := isCleanURL(u)
+
+	var best *pattern
+	if clean {
+		var segments [16]string // Both arrays stay on the stack.
+		var matches [8]*pattern
+		if found := m.root.appendMatches(matches[:0], method, appendSegments(segments[:0], u)); len(found) > 0 {
+			best = found[0]
+			certain = best.text
 		}
 	}
-	return f.pattern
+	if clean && !strings.Contains(u.RawPath, "%2F") && !strings.Contains(u.RawPath, "%2f") {
+		return certain, nil
+	}
+	for _, segments := range readings(u) {
+		for _, p := range m.root.appendMatches(nil, method, segments) {
+			overruled := best != nil && p.covers(best)
+			if !overruled && !slices.Contains(possible, p.text) {
+				possible = append(possible, p.text)
+			}
+		}
+	}
+	return certain, possible
 }
 
-func withPath(req *http.Request, path, escaped string) *http.Request {
-	other := &http.Request{Method: req.Method, URL: &url.URL{Path: path, RawPath: escaped}}
-	if other.Method == "" {
-		other.Method = http.MethodGet
+// appendMatches appends the patterns at or below n that match the remaining segments
+// of a path. Since no two patterns conflict, the most specific comes first.
+func (n *node) appendMatches(found []*pattern, method string, segments []string) []*pattern {
+	if n == nil {
+		return found
 	}
-	if path == "" {
-		other.URL.Path = "/"
+	candidates := n.exact
+	if len(segments) > 0 {
+		found = n.children[segment{literal: segments[0]}].appendMatches(found, method, segments[1:])
+		if segments[0] != "" {
+			found = n.children[segment{wild: true}].appendMatches(found, method, segments[1:])
+		}
+		candidates = n.subtrees
 	}
-	return other
-}
-
-func clean(p string) bool {
-	return strings.HasPrefix(p, "/") && !strings.Contains(p, "//") && !hasDotSegment(p)
-}
-
-// hasDotSegment finds "." and "..", which a server may resolve even if escaped.
-func hasDotSegment(p string) bool {
-	for segment := range strings.SplitSeq(p, "/") {
-		if segment == "." || segment == ".." {
-			return true
+	for _, p := range candidates {
+		if p.coversMethod(method) {
+			found = append(found, p)
 		}
 	}
-	return false
+	return found
 }
