@@ -32,12 +32,9 @@ func retrying(policy httpretry.Policy) *http.Client {
 
 // measured returns a transport whose counts Prometheus can scrape.
 func measured(config httpretry.Config) *httpretry.Transport {
-	transport, err := httpretry.New(config)
-	if err == nil {
-		err = promretry.Register(prometheus.DefaultRegisterer, transport)
-	}
-	if err != nil {
-		panic(err) // The policy is written in the code.
+	transport := httpretry.Must(httpretry.New(config))
+	if err := promretry.Register(prometheus.DefaultRegisterer, transport); err != nil {
+		panic(err) // Another collector has our names.
 	}
 	return transport
 }

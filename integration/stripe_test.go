@@ -16,6 +16,7 @@ import (
 	"github.com/stripe/stripe-go/v85"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
 )
 
 const (
@@ -59,7 +60,7 @@ func TestStripeKeepsItsTypedError(t *testing.T) {
 func TestStripeResendsTheSameBytesAndKey(t *testing.T) {
 	t.Parallel()
 	seen := make(chan string, 9)
-	answers := inTurn(drops, says(409, keyInUse), says(200, charged))
+	answers := inTurn(drops, says(409, stripeError), says(200, charged))
 	f := newFake(t, func(w http.ResponseWriter, r *http.Request, n int) {
 		body, _ := io.ReadAll(r.Body)
 		seen <- fmt.Sprint(r.TransferEncoding, " ", string(body), " ", r.Header.Get("Idempotency-Key"))
@@ -118,6 +119,59 @@ func TestStripeChargesOnceThroughFailures(t *testing.T) {
 	assert.GreaterOrEqual(t, len(applied), 2000-int(failed.Load()))
 	for amount, times := range applied {
 		assert.Equal(t, 1, times, amount)
+	}
+}
+
+// stripe-go makes a new key for each call, so each run of Do has its own.
+func TestDoAroundStripeChargesOnce(t *testing.T) {
+	t.Parallel()
+	cutShort := says(200, charged[:10], "Content-Length", fmt.Sprint(len(charged)))
+	for name, tc := range map[string]struct {
+		firstRun handler // answers each of the first run's attempts
+		key      *string // the caller's own
+		keys     int
+		succeeds bool
+	}{
+		"the outcome is unknown":  {firstRun: cutShort, keys: 1},
+		"a 503 proves nothing":    {firstRun: says(503, stripeError), keys: 1},
+		"the caller sets the key": {firstRun: cutShort, key: new("order-1"), keys: 1, succeeds: true},
+		"nothing was applied":     {firstRun: says(429, stripeError, "Retry-After-Ms", "1"), keys: 2, succeeds: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var mu sync.Mutex
+			keys := map[string]bool{}
+			f := newFake(t, func(w http.ResponseWriter, r *http.Request, n int) {
+				mu.Lock()
+				keys[r.Header.Get("Idempotency-Key")] = true
+				mu.Unlock()
+				inTurn(tc.firstRun, tc.firstRun, says(200, charged))(w, r, n)
+			})
+			policy := preset.Stripe()
+			policy.MaxAttempts = 2
+			policy.Backoff = quick
+			config := stripeConfig(f.URL)
+			config.HTTPClient = retrying(policy)
+			config.MaxNetworkRetries = stripe.Int64(0)
+			client := stripe.NewClient("sk_test_fake", stripe.WithBackends(stripe.NewBackendsWithConfig(&config)))
+			retrier, err := httpretry.NewRetrier(httpretry.Config{Policy: httpretry.Policy{Backoff: quick}})
+			require.NoError(t, err)
+
+			report := new(httpretry.Report)
+			_, err = httpretry.Do(httpretry.WithCall(t.Context(), httpretry.Call{Report: report}), retrier, func(ctx context.Context) (*stripe.Charge, error) {
+				return client.V1Charges.Create(ctx, &stripe.ChargeCreateParams{Params: stripe.Params{IdempotencyKey: tc.key}, Amount: stripe.Int64(1)})
+			})
+			mu.Lock()
+			defer mu.Unlock()
+			assert.Len(t, keys, tc.keys)
+			if tc.succeeds {
+				assert.NoError(t, err)
+				return
+			}
+			assert.Error(t, err)
+			assert.True(t, report.MaybeApplied())
+			assert.Equal(t, httpretry.ReasonUnsafe, report.Reason())
+		})
 	}
 }
 

@@ -59,8 +59,8 @@ func classifyStripe(a httpretry.Attempt) httpretry.Decision {
 			d.Limit = httpretry.LimitEndpoint
 		}
 	case http.StatusConflict:
-		// After a resend of ours, the request in the way is most likely our own.
-		if d == noOpinion && (a.Number > 1 || mentions(a, "idempoten")) {
+		// Even a first attempt may find its key in use, by an earlier call or another process.
+		if d == noOpinion && mentions(a, "idempoten") {
 			return retry
 		}
 	}

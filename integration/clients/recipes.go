@@ -29,10 +29,7 @@ import (
 var base http.RoundTripper
 
 func retrying(policy httpretry.Policy) *http.Client {
-	transport, err := httpretry.New(httpretry.Config{Base: base, Policy: policy})
-	if err != nil {
-		panic(err) // The policy is written in the code.
-	}
+	transport := httpretry.Must(httpretry.New(httpretry.Config{Base: base, Policy: policy}))
 	return &http.Client{Transport: transport}
 }
 
@@ -104,10 +101,7 @@ func elasticOptions() []elastictransport.Option {
 	sendNext := func(req *http.Request) (*http.Response, error) {
 		return req.Context().Value(nextKey{}).(elastictransport.RoundTripFunc)(req)
 	}
-	transport, err := httpretry.New(httpretry.Config{Base: roundTripFunc(sendNext), Policy: elasticPolicy()})
-	if err != nil {
-		panic(err) // The policy is written in the code.
-	}
+	transport := httpretry.Must(httpretry.New(httpretry.Config{Base: roundTripFunc(sendNext), Policy: elasticPolicy()}))
 	intercept := func(next elastictransport.RoundTripFunc) elastictransport.RoundTripFunc {
 		return func(req *http.Request) (*http.Response, error) {
 			return transport.RoundTrip(req.WithContext(context.WithValue(req.Context(), nextKey{}, next)))
