@@ -1,0 +1,292 @@
+package conns
+
+import (
+	"crypto/tls"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+type fakeConn struct {
+	net.Conn
+	used bool
+}
+
+// A rig makes attempts to one origin, on connections that it knows by name.
+type rig struct {
+	table     Table
+	route     Route
+	exclusive bool
+	conns     map[string]*fakeConn
+}
+
+func (r *rig) begin(name, path string) *Use {
+	if r.conns == nil {
+		r.conns = map[string]*fakeConn{}
+	}
+	if r.conns[name] == nil {
+		r.conns[name] = new(fakeConn)
+	}
+	req, _ := http.NewRequest(http.MethodGet, "https://api.test/"+path, nil)
+	u := new(Use)
+	u.Start(req.Context(), &r.table, req, r.route)
+	u.Sending(httptrace.GotConnInfo{Conn: r.conns[name], Reused: r.conns[name].used}, r.exclusive)
+	r.conns[name].used = true
+	return u
+}
+
+var healths = map[string]Health{"ok": Good, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
+
+// play runs a script. A word is a pause such as "2s", or "conn:health" with an optional
+// ":path". An attempt that ends in "&" lasts until "end".
+func (r *rig) play(script string) {
+	var pending []func()
+	for word := range strings.FieldsSeq(script) {
+		if d, err := time.ParseDuration(word); err == nil {
+			time.Sleep(d)
+			continue
+		}
+		if word == "end" {
+			for _, report := range pending {
+				report()
+			}
+			pending = nil
+			continue
+		}
+		word, lasts := strings.CutSuffix(word, "&")
+		parts := strings.Split(word+":", ":")
+		u := r.begin(parts[0], parts[2])
+		report := func() { u.Report(healths[parts[1]], r.exclusive) }
+		time.Sleep(time.Millisecond)
+		if lasts {
+			pending = append(pending, report)
+		} else {
+			report()
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (r *rig) retired() string {
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(r.conns)) {
+		if record := r.table.find(0); record != nil && record.isRetired(IDOf(r.conns[name])) {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func TestWhatRetiresAConnection(t *testing.T) {
+	const both, h1, h2 = "", "h1", "h2"
+	for _, rule := range []struct{ name, only, script, want string }{
+		{"one failure is chance", both, "a:ok a:503", ""},
+		{"two in a row are not", both, "a:ok a:503 a:503", "a"},
+		{"nor is one on a new connection", both, "a:503", "a"},
+		{"each connection has its own streak", both, "a:ok b:ok a:503 b:503", ""},
+		{"a 500 says nothing", both, "a:500 a:500 a:500", ""},
+		{"a 421 is enough", both, "a:ok a:421", "a"},
+		{"so is a timeout", h2, "a:ok a:hung", "a"},
+		{"but net/http has closed an HTTP/1 connection then", h1, "a:hung b:late b:late", ""},
+		{"and any that was lost", both, "a:lost a:lost", ""},
+
+		{"a success meanwhile excuses a timeout", h2, "a:ok a:hung& a:ok end", ""},
+		{"and any number of failures", h2, "a:ok a:503& a:503& a:503& a:ok end", ""},
+		{"one on another connection does not", h2, "a:ok a:hung& b:ok end", "a"},
+
+		{"deadlines count after a long silence", h2, "a:ok a:late 1s a:late", "a"},
+		{"which includes their own wait", h2, "a:late& a:late& 1s end", "a"},
+		{"not after a short one", h2, "a:late a:late a:late 900ms a:late", ""},
+		{"and not one alone", h2, "a:late& 9s end", ""},
+
+		{"after a recovery three in a row are chance", both, "a:ok a:503 a:ok a:503 a:503 a:503 b:503", ""},
+		{"and four are not", both, "a:ok a:503 a:ok a:503 a:503 a:503 a:503", "a"},
+		{"a recovery is forgotten", both, "a:ok a:503 a:ok 10s a:503 a:503", "a"},
+		{"a slow success is no recovery", h2, "a:ok a:ok& a:503 end a:503 a:503", "a"},
+		{"a success takes back a retirement", h1, "a:503 a:ok", ""},
+		{"unless calls have left the connection", h2, "a:503 a:ok", "a"},
+
+		{"an endpoint that fails while others work is broken", both, "a:ok a:503:bad b:ok c:503:bad c:421:bad", ""},
+		{"whatever its identifiers", both, "a:ok a:503:bad/1 b:ok c:503:bad/2", ""},
+		{"which excuses no other", both, "a:ok a:503:bad b:ok c:503", "c"},
+		{"until it works", both, "a:ok a:503:bad b:ok:bad c:503:bad", "c"},
+		{"or nothing else does", both, "a:ok a:503:bad b:ok 10s c:503:bad", "c"},
+		{"a success from before its failure is no excuse", both, "a:ok a:503 b:ok c:ok c:503:bad c:503:bad", "c"},
+
+		{"a burst has five tokens", both, "a:503 b:503 c:503 d:503 e:503 f:503", "a b c d e"},
+		{"time earns one", both, "a:503 b:503 c:503 d:503 e:503 2s f:503 g:503", "a b c d e f"},
+		{"but no more than five", both, "z:ok z:503 50s a:503 b:503 c:503 d:503 e:503 f:503", "a b c d e"},
+		{"four successes earn one", both, "a:503 b:503 c:503 d:503 e:503 z:ok z:ok z:ok z:ok f:503 g:503", "a b c d e f"},
+		{"but not at a flaky origin", both, "a:421 b:421 c:421 d:421 e:421 z:ok z:503 z:ok z:ok z:ok z:ok f:421", "a b c d e"},
+		{"a retired connection takes no second token", both, "a:503 a:503 a:503 a:503 a:503 b:503", "a b"},
+		{"all is forgotten after a minute", both, "a:503 61s", ""},
+		{"of the last failure", both, "a:503 50s b:503 50s", "a b"},
+	} {
+		for _, protocol := range []string{h1, h2} {
+			if rule.only != both && rule.only != protocol {
+				continue
+			}
+			t.Run(rule.name+"/"+protocol, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					r := &rig{exclusive: protocol == h1}
+					r.play(rule.script)
+					assert.Equal(t, rule.want, r.retired())
+				})
+			})
+		}
+	}
+}
+
+func TestTimeoutThatWentToTheHandshakeIsNoHang(t *testing.T) {
+	for script, want := range map[string]string{"a:hung& 40ms end": "", "a:hung& 60ms end": "a"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := &rig{route: Route{Timeout: 100 * time.Millisecond}}
+			r.play(script)
+			assert.Equal(t, want, r.retired())
+		})
+	}
+}
+
+func TestKeepRetiresNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{table: Table{Keep: true}}
+		r.play("a:503 a:hung a:421")
+		assert.Empty(t, r.retired())
+		assert.Empty(t, r.table.Snapshot())
+	})
+}
+
+func TestNewConnectionDoesNotInheritAnID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{exclusive: true}
+		r.play("a:503")
+		u := r.begin("b", "")
+		assert.True(t, u.Retired(httptrace.GotConnInfo{Conn: r.conns["a"], Reused: true}))
+		assert.False(t, u.Retired(httptrace.GotConnInfo{Conn: r.conns["a"]}))
+		r.conns["a"].used = false
+		r.begin("a", "")
+		assert.Empty(t, r.retired())
+	})
+}
+
+func TestDetours(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{route: Route{Direct: &http.Transport{ForceAttemptHTTP2: true}}}
+		straggler := r.begin("b", "")
+		r.play("a:503")
+		first := r.begin("c", "")
+		require.NotNil(t, first.detour)
+		assert.Equal(t, idleTimeout, first.detour.IdleConnTimeout)
+		assert.False(t, r.begin("a", "").req.Close)
+
+		straggler.Report(Hung, false)
+		assert.Same(t, first.detour, r.begin("c", "").detour, "a failure in the pool that was left")
+		first.Report(Hung, false)
+		second := r.begin("d", "").detour
+		assert.NotSame(t, first.detour, second)
+		assert.Equal(t, []Retirements{{"api.test:443", 2, time.Now().Add(-time.Millisecond), time.Now()}}, r.table.Snapshot())
+
+		for range 5 {
+			time.Sleep(detourLasts - time.Second)
+			assert.Same(t, second, r.begin("d", "").detour, "it lasts while it is used")
+		}
+		assert.Empty(t, r.table.Snapshot())
+		time.Sleep(detourLasts + time.Second)
+		assert.Nil(t, r.begin("d", "").detour)
+		assert.Zero(t, r.table.size.Load())
+	})
+}
+
+func TestPoolsThatCannotBeCloned(t *testing.T) {
+	h2c := new(http.Protocols)
+	h2c.SetUnencryptedHTTP2(true)
+	configured := new(http.Transport)
+	configured.TLSNextProto = map[string]func(string, *tls.Conn) http.RoundTripper{"h2": nil}
+	assert.Nil(t, newDetour("https", Route{}))
+	assert.Nil(t, newDetour("https", Route{Direct: &http.Transport{MaxConnsPerHost: 1}}))
+	assert.Nil(t, newDetour("https", Route{Direct: configured}))
+	assert.Nil(t, newDetour("http", Route{Direct: new(http.Transport)}))
+	assert.Equal(t, time.Second, newDetour("http", Route{Direct: &http.Transport{Protocols: h2c, IdleConnTimeout: time.Second}}).IdleConnTimeout)
+	assert.Equal(t, idleTimeout, newDetour("https", Route{Direct: &http.Transport{IdleConnTimeout: time.Hour}}).IdleConnTimeout)
+}
+
+func TestCloseIsCarriedBehindAWrapper(t *testing.T) {
+	for _, rule := range []struct {
+		name, script string
+		want         bool
+	}{
+		{"by the next attempt", "a:503", true},
+		{"and by no other", "a:503 a:ok", false},
+		{"even one that was on its way", "a:503 a:ok a:ok", false},
+		{"again, if the connection is still in use", "a:503 a:ok 2s a:ok", true},
+		{"not if it has been left", "a:503 a:ok 2s b:ok", false},
+		{"not if net/http has moved on", "a:ok a:503 a:503& b:500 end", false},
+		{"but if it has not", "a:ok a:503 a:503", true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := new(rig)
+			r.play(rule.script)
+			assert.Equal(t, rule.want, r.begin("z", "").req.Close, rule.name)
+		})
+	}
+}
+
+func TestAddressesToDialLast(t *testing.T) {
+	for _, rule := range []struct {
+		name string
+		f    report
+		want bool
+	}{
+		{"a new connection that broke", report{health: Lost, fresh: true}, true},
+		{"not an old one", report{health: Lost}, false},
+		{"a timeout", report{health: Hung, exclusive: true}, true},
+		{"a deadline", report{health: Late, exclusive: true}, true},
+		{"a condemned connection", report{health: Misdirected}, true},
+		{"not a suspect", report{health: Failed}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRecord("", false)
+			rule.f.address = "10.0.0.1:443"
+			r.failed(rule.f)
+			time.Sleep(avoidFor)
+			assert.Equal(t, rule.want, len(r.failedAddresses()) == 1, rule.name)
+			time.Sleep(time.Second)
+			assert.Empty(t, r.failedAddresses())
+			r.failed(rule.f)
+			r.succeeded(rule.f)
+			assert.Empty(t, r.failedAddresses())
+		})
+	}
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRecord("", false)
+		for i := range 3 * maxEntries {
+			r.failed(report{health: Misdirected, conn: ID(i), address: fmt.Sprint(i), endpoint: endpoint{path: uint32(i)}})
+			assert.LessOrEqual(t, max(len(r.suspects), len(r.addresses), len(r.failing)), maxEntries)
+		}
+		var e exit
+		for range 3 * maxReplaced {
+			e.leave(0, new(http.Transport))
+		}
+		assert.Len(t, e.replaced, maxReplaced)
+
+		var table Table
+		u := new(rig).begin("a", "").req.URL
+		for key := range uint64(maxOrigins) {
+			require.NotNil(t, table.open(key, u))
+		}
+		assert.Nil(t, table.open(maxOrigins, u))
+	})
+}
