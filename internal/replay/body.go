@@ -80,10 +80,11 @@ func (b *Body) anyReader(f func(*reader) bool) bool {
 // Sending reports whether the base transport may still read the body.
 func (b *Body) Sending() bool {
 	return b.anyReader(func(r *reader) bool {
-		// When HTTP/2 has to dial for a resend, net/http calls GetBody twice, and
-		// neither reads nor closes the first of those bodies.
-		dropped := !r.begun && r != b.readers[0] && r != b.readers[len(b.readers)-1]
-		return r.state == open && !dropped
+		// When HTTP/2 has to dial, net/http may call GetBody, and neither read nor close
+		// the body that it had. A layer that signs often reads its copy and leaves it open.
+		dropped := !r.begun && r != b.readers[len(b.readers)-1]
+		left := r.ended && len(b.readers) > 1
+		return r.state == open && !dropped && !left
 	})
 }
 

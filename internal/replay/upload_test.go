@@ -576,4 +576,12 @@ func TestBodyThatNetHTTPDropsIsNotSending(t *testing.T) {
 	assert.False(t, r.body.Sending())
 	r.body.Abort()
 	assert.EqualValues(t, 1, dropped.closes.Load())
+
+	r = newRig(withGetBody(streamOf("pay"), streamOf("pay")), 0)
+	signed, _ := r.req.GetBody()
+	_, _ = io.ReadAll(signed)
+	read(t, r.req.Body, 1)
+	assert.True(t, r.body.Sending())
+	_ = r.req.Body.Close()
+	assert.False(t, r.body.Sending(), "a signer's copy was left open")
 }
