@@ -23,6 +23,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit/wire"
 )
 
 const alphabet = "abcdefghijklmnopqrstuvwxyz"
@@ -89,17 +90,23 @@ func TestResume(t *testing.T) {
 		"within a suffix":                     {[]step{cut}, []string{"Range", "bytes=-8"}, alphabet[18:], 2},
 		"a part that leaves out the encoding": {[]step{file(alphabet, tag, 20, "Content-Encoding", "br"), rest}, nil, alphabet, 2},
 		"by a date that is strong":            {[]step{file(alphabet, "", 20, "Date", date)}, nil, alphabet, 2},
+		"by a date beside an unquoted ETag":   {[]step{file(alphabet, "v1", 20, "Date", date)}, nil, alphabet, 2},
+		"a part that leaves out the date":     {[]step{file(alphabet, "", 5, "Date", date), file(alphabet, "", whole, "Last-Modified", "")}, nil, alphabet, 2},
+		"Range ignored":                       {[]step{cut, without("Range", rest)}, nil, alphabet, 2},
+		"Range ignored, and cut again":        {[]step{cut, without("Range", file(alphabet, tag, 3)), rest}, nil, alphabet, 3},
+		"Range ignored, within a range":       {[]step{cut, without("Range", rest)}, []string{"Range", "bytes=10-21"}, alphabet[10:22], 2},
 
-		"no progress":             {[]step{cut, file(alphabet, tag, 0)}, nil, "abcde", 3},
-		"503s":                    {[]step{cut, answer(503)}, nil, "abcde", 3},
-		"404":                     {[]step{cut, answer(404)}, nil, "abcde", 2},
-		"changed":                 {[]step{cut, file(upper, `"v2"`, whole)}, nil, "abcde", 2},
-		"changed, If-Range unmet": {[]step{cut, without("If-Range", file(upper, `"v2"`, whole))}, nil, "abcde", 2},
-		"another length":          {[]step{cut, file(upper+"!", tag, whole)}, nil, "abcde", 2},
-		"another encoding":        {[]step{cut, file(upper, tag, whole, "Content-Encoding", "br")}, nil, "abcde", 2},
-		"another start":           {[]step{cut, file(alphabet, tag, whole, "Content-Range", "bytes 4-24/26")}, nil, "abcde", 2},
-		"no validator in the 206": {[]step{cut, file(upper, tag, whole, "ETag", "")}, nil, "abcde", 2},
-		"Range ignored":           {[]step{cut, without("Range", rest)}, nil, "abcde", 2},
+		"no progress":                {[]step{cut, file(alphabet, tag, 0)}, nil, "abcde", 3},
+		"503s":                       {[]step{cut, answer(503)}, nil, "abcde", 3},
+		"404":                        {[]step{cut, answer(404)}, nil, "abcde", 2},
+		"changed":                    {[]step{cut, file(upper, `"v2"`, whole)}, nil, "abcde", 2},
+		"changed, If-Range unmet":    {[]step{cut, without("If-Range", file(upper, `"v2"`, whole))}, nil, "abcde", 2},
+		"another length":             {[]step{cut, file(upper+"!", tag, whole)}, nil, "abcde", 2},
+		"another encoding":           {[]step{cut, file(upper, tag, whole, "Content-Encoding", "br")}, nil, "abcde", 2},
+		"another start":              {[]step{cut, file(alphabet, tag, whole, "Content-Range", "bytes 4-24/26")}, nil, "abcde", 2},
+		"no validator in the 206":    {[]step{cut, file(upper, tag, whole, "ETag", "")}, nil, "abcde", 2},
+		"Range ignored, other bytes": {[]step{cut, without("Range", file(upper, tag, whole))}, nil, "abcde", 2},
+		"another unquoted ETag":      {[]step{file(alphabet, "v1", 5, "Date", date), file(upper, "v2", whole)}, nil, "abcde", 2},
 
 		"weak ETag":      {[]step{file(alphabet, `W/"v1"`, 5, "Date", date)}, nil, "abcde", 1},
 		"weak date":      {[]step{file(alphabet, "", 5, "Date", date, "Last-Modified", date)}, nil, "abcde", 1},
@@ -191,6 +198,7 @@ func TestResumeNeverYieldsAWrongByte(t *testing.T) {
 			without("If-Range", file(other, `W/`+tag, cut)),
 			without("If-Range", file(other, "", cut)),
 			without("Range", honest),
+			without("Range", file(other, `"v2"`, cut)),
 			file(other+"more", tag, cut),
 			file(other, tag, cut, "Content-Encoding", "gzip"),
 			changed(file(other, tag, cut), func(r *http.Response) { r.Uncompressed = true }),
@@ -345,5 +353,39 @@ func TestEventSaysWhyADownloadWasNotResumed(t *testing.T) {
 				assert.Equal(t, want, last.Reason)
 			})
 		}
+	}
+}
+
+func TestResumedDownloadKeepsItsTrailers(t *testing.T) {
+	for name, tc := range map[string]struct {
+		cutAfter  int64
+		announced string
+	}{
+		"announced":               {5, "Sum"},
+		"not announced":           {5, ""},
+		"cut after the last byte": {int64(len(alphabet)), "Sum"},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			server := wire.New(t).Serve("api.test", wire.HTTP2, func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("ETag", `"v"`)
+				if tc.announced != "" {
+					w.Header().Set("Trailer", tc.announced)
+				}
+				if r.Header.Get("Range") == "" {
+					w = &cuttingWriter{w, tc.cutAfter, new(atomic.Int64)}
+				}
+				http.ServeContent(w, r, "", time.Time{}, strings.NewReader(alphabet))
+				w.Header().Set(http.TrailerPrefix+"Sum", "42")
+				w.Header().Set(http.TrailerPrefix+"Content-Digest", "of this part")
+			})
+			transport := server.Attach(with(t, &http.Transport{}, resuming))
+			resp, err := transport.RoundTrip(request(t.Context(), "GET", server.URL, nil))
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			body, err := io.ReadAll(resp.Body)
+			require.NoError(t, err)
+			assert.Equal(t, alphabet, string(body))
+			assert.Equal(t, http.Header{"Sum": {"42"}}, resp.Trailer)
+		})
 	}
 }

@@ -1,9 +1,10 @@
 // Package byterange says whether responses are parts of one and the same
 // representation, so that a download can be put together from them.
+//
+// Section numbers are those of RFC 9110.
 package byterange
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -23,9 +24,10 @@ var (
 
 // A Representation is what the parts of one download must have in common.
 type Representation struct {
-	validator string // It is the ETag, or else Last-Modified.
-	encoding  string
-	length    int64
+	etag     string // ETag as it was sent, even without its quotes; empty if there was none
+	modified string // Last-Modified; empty if there was none
+	encoding string // Content-Encoding; empty for none
+	length   int64  // of the whole, not of a part
 }
 
 // A Span is the bytes from Start up to, but not including, End.
@@ -35,7 +37,7 @@ type Span struct{ Start, End int64 }
 func Begin(resp *http.Response) (Representation, Span, error) {
 	r, part, ok := describe(resp)
 	switch {
-	case !r.strong(resp.Header):
+	case !r.HasStrongETag() && !r.hasStrongDate(resp.Header.Get("Date")):
 		return r, part, ErrNoValidator
 	case !ok || resp.Header.Get("Accept-Ranges") == "none":
 		return r, part, ErrNoRanges
@@ -43,71 +45,112 @@ func Begin(resp *http.Response) (Representation, Span, error) {
 	return r, part, nil
 }
 
+// HasStrongETag reports whether r is known by its ETag. Otherwise it is known by its date.
+func (r Representation) HasStrongETag() bool {
+	return len(r.etag) > len(`""`) && strings.HasPrefix(r.etag, `"`) && strings.HasSuffix(r.etag, `"`)
+}
+
+// hasStrongDate reports whether If-Range may carry the date (13.1.5). Its second must have
+// been over when it was sent (8.8.2.2), and the client must have no entity tag. A weak
+// ETag is an entity tag, but one without quotes is not (8.8.3).
+func (r Representation) hasStrongDate(date string) bool {
+	modified, hasModified := ratelimit.ParseDate(r.modified)
+	sent, hasSent := ratelimit.ParseDate(date)
+	return !strings.HasPrefix(r.etag, "W/") && hasModified && hasSent && sent.Sub(modified) >= time.Second
+}
+
 // Ask sets the headers of a request for want.
 func (r Representation) Ask(h http.Header, want Span) {
-	h.Set("If-Range", r.validator)
+	if r.HasStrongETag() {
+		h.Set("If-Range", r.etag)
+	} else {
+		h.Set("If-Range", r.modified)
+	}
 	// Some servers do not understand a range with no end.
 	h.Set("Range", fmt.Sprintf("bytes=%d-%d", want.Start, want.End-1))
 }
 
-// Continues returns the bytes that resp holds, if they are the start of want.
+// Continues returns the bytes of r that resp holds, where resp answers a request made by
+// [Representation.Ask] for want. They begin at want.Start, or at zero if the server has
+// ignored the range (14.2).
 func (r Representation) Continues(resp *http.Response, want Span) (Span, error) {
+	partial := resp.StatusCode == http.StatusPartialContent
+	if !partial && resp.StatusCode != http.StatusOK {
+		return Span{}, ErrChanged
+	}
 	other, part, ok := describe(resp)
-	// A strong ETag already names the encoding, so a part need not (RFC 9110, 15.3.7).
-	if other.encoding == "" && resp.Header.Get("Etag") != "" {
+	if err := r.checkValidators(other, partial); err != nil {
+		return Span{}, err
+	}
+	// A 206 may leave out the encoding (15.3.7). One that has the date has left out nothing,
+	// and a date, unlike a strong ETag, is the same for every encoding.
+	if partial && other.encoding == "" && (r.HasStrongETag() || other.modified == "") {
 		other.encoding = r.encoding
 	}
 	switch {
-	case resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent:
-		return part, ErrChanged
-	case other.validator == "":
-		return part, ErrNoValidator
-	case other.validator != r.validator || (ok && other != r):
-		return part, ErrChanged
-	case !ok || resp.StatusCode == http.StatusOK || part.Start != want.Start || part.End > want.End:
-		return part, ErrNoRanges
+	case !ok:
+		return Span{}, ErrNoRanges
+	case other.length != r.length || other.encoding != r.encoding:
+		return Span{}, ErrChanged
+	case part.Start != want.Start && part.Start != 0:
+		return Span{}, ErrNoRanges
 	}
 	return part, nil
 }
 
-// contentRange reads "bytes first-last/length".
-func contentRange(value string) (part Span, length int64, ok bool) {
-	rest, ok := strings.CutPrefix(value, "bytes ")
-	first, rest, _ := strings.Cut(rest, "-")
-	last, whole, _ := strings.Cut(rest, "/")
-	number := func(digits string) int64 {
-		n, err := strconv.ParseUint(digits, 10, 62) // There is room to add one.
-		ok = ok && err == nil
-		return int64(n)
+// checkValidators returns an error unless other is the same version as r.
+func (r Representation) checkValidators(other Representation, partial bool) error {
+	switch {
+	case r.etag != "" && other.etag != "" && other.etag != r.etag:
+		return ErrChanged
+	case r.HasStrongETag():
+		if other.etag == "" {
+			return ErrNoValidator
+		}
+		return nil
+	case other.modified == r.modified:
+		return nil
+	case other.modified != "":
+		return ErrChanged
+	case partial && other.etag == r.etag:
+		// A 206 says that If-Range matched. It must repeat the ETag, but should not
+		// repeat the date (15.3.7).
+		return nil
 	}
-	part, length = Span{number(first), number(last) + 1}, number(whole)
-	return part, length, ok
+	return ErrNoValidator
 }
 
 // describe says which bytes of what resp holds, and whether that is certain.
 func describe(resp *http.Response) (r Representation, part Span, ok bool) {
-	h := resp.Header
-	r = Representation{validator: cmp.Or(h.Get("Etag"), h.Get("Last-Modified")), encoding: strings.Join(h.Values("Content-Encoding"), ",")}
+	r.etag = resp.Header.Get("Etag")
+	r.modified = resp.Header.Get("Last-Modified")
+	r.encoding = strings.Join(resp.Header.Values("Content-Encoding"), ",")
 	switch {
 	case resp.Uncompressed: // The caller's offsets are not the server's.
+		return r, Span{}, false
 	case resp.StatusCode == http.StatusOK:
-		r.length, part.End = resp.ContentLength, resp.ContentLength
+		r.length = resp.ContentLength
+		part.End = resp.ContentLength
 	case resp.StatusCode == http.StatusPartialContent:
-		if part, r.length, ok = contentRange(h.Get("Content-Range")); !ok {
-			return r, part, false
-		}
+		part, r.length = parseContentRange(resp.Header.Get("Content-Range"))
 	}
 	size := part.End - part.Start
 	return r, part, size > 0 && part.End <= r.length && (resp.ContentLength < 0 || resp.ContentLength == size)
 }
 
-// strong reports whether the validator changes with every byte (RFC 9110,
-// 8.8.2.2 and 13.1.5). A date does only if its second was over when it was sent.
-func (r Representation) strong(h http.Header) bool {
-	if h.Get("Etag") != "" {
-		return len(r.validator) > 2 && strings.HasPrefix(r.validator, `"`) && strings.HasSuffix(r.validator, `"`)
+// offsetBits leaves room in an int64 to add one to an offset.
+const offsetBits = 62
+
+// parseContentRange reads "bytes first-last/length". It returns zeros for anything else.
+func parseContentRange(value string) (part Span, length int64) {
+	rest, inBytes := strings.CutPrefix(value, "bytes ")
+	firstText, rest, _ := strings.Cut(rest, "-")
+	lastText, wholeText, _ := strings.Cut(rest, "/")
+	first, firstErr := strconv.ParseUint(firstText, 10, offsetBits)
+	last, lastErr := strconv.ParseUint(lastText, 10, offsetBits)
+	whole, wholeErr := strconv.ParseUint(wholeText, 10, offsetBits)
+	if !inBytes || errors.Join(firstErr, lastErr, wholeErr) != nil {
+		return Span{}, 0
 	}
-	modified, ok := ratelimit.ParseDate(r.validator)
-	sent, dated := ratelimit.ParseDate(h.Get("Date"))
-	return ok && dated && sent.Sub(modified) >= time.Second
+	return Span{Start: int64(first), End: int64(last) + 1}, int64(whole)
 }
