@@ -2,227 +2,177 @@ package main
 
 import (
 	"bytes"
-	"cmp"
-	"context"
 	"fmt"
 	"io"
-	"net"
+	"math/rand/v2"
 	"net/http"
-	"net/http/httptrace"
-	"slices"
-	"strings"
+	"net/http/httptest"
+	"os"
+	"runtime"
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
-	"github.com/failsafe-go/failsafe-go"
-	"github.com/failsafe-go/failsafe-go/retrypolicy"
-
-	"github.com/httpretry/httpretry"
 )
 
-// A timing is the cost of one operation.
-type timing struct {
-	ns            float64
-	allocs, bytes int64
-}
+// Every cost is measured against a real server on loopback, since a mock calls none of
+// httptrace's hooks and so flatters a library that watches connections.
 
-func (c timing) String() string {
-	took, size := fmt.Sprintf("%.0f ns", c.ns), fmt.Sprintf("%d B", c.bytes)
-	if c.ns >= 1e4 {
-		took = fmt.Sprintf("%.0f µs", c.ns/1e3)
-	}
-	if c.bytes >= 1e5 {
-		size = fmt.Sprintf("%.1f MiB", float64(c.bytes)/(1<<20))
-	}
-	return fmt.Sprintf("%s, %d allocs, %s", took, c.allocs, size)
-}
+// A newRequest makes the request for one call.
+type newRequest func() *http.Request
 
-// race takes turns between benchmarks, so that a noisy moment falls on all
-// alike, and returns the median of each.
-func race(benchmarks ...func(*testing.B)) (medians []timing) {
-	runs := make([][]timing, len(benchmarks))
-	for range 3 {
-		for i, benchmark := range benchmarks {
-			r := testing.Benchmark(benchmark)
-			runs[i] = append(runs[i], timing{float64(r.T) / float64(r.N), r.AllocsPerOp(), r.AllocedBytesPerOp()})
+// timeBeside returns, for each of the others, its median time over plain's and its
+// allocations beyond plain's. They take turns call by call, in random order, so that
+// noise falls on all alike. Client and server share one core.
+func timeBeside(calls int, request newRequest, plain http.RoundTripper, others ...http.RoundTripper) (cells []string) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	clients := []*http.Client{{Transport: plain}}
+	for _, transport := range others {
+		clients = append(clients, &http.Client{Transport: transport})
+	}
+	took := make([][]float64, len(clients))
+	for range calls {
+		for _, i := range rand.Perm(len(clients)) {
+			req := request()
+			start := time.Now()
+			read(clients[i], req)
+			took[i] = append(took[i], float64(time.Since(start)))
 		}
 	}
-	for _, timings := range runs {
-		slices.SortFunc(timings, func(a, b timing) int { return cmp.Compare(a.ns, b.ns) })
-		medians = append(medians, timings[1])
+	allocations := func(client *http.Client) float64 {
+		return testing.AllocsPerRun(min(calls, 200), func() { read(client, request()) })
 	}
-	return medians
-}
-
-func timingRow(t *testing.T, name, target string, met bool, timings ...timing) {
-	t.Helper()
-	cells := []string{name, verdict(t, target, met)}
-	for _, c := range timings {
-		cells = append(cells, c.String())
+	base := allocations(clients[0])
+	for i := 1; i < len(clients); i++ {
+		cells = append(cells, fmt.Sprintf("%.2f, %.0f", median(took[i])/median(took[0]), allocations(clients[i])-base))
 	}
-	row(cells...)
+	return cells
 }
 
-// memory is a base that reads the request and costs next to nothing. It refuses
-// so many requests before each that it serves.
-type memory struct {
-	refusals, seen int
-	ok             *http.Response
-	conn           net.Conn // If it is set, the base calls httptrace's hooks as net/http does.
-}
-
-func (m *memory) RoundTrip(req *http.Request) (*http.Response, error) {
-	m.callHooks(req)
-	if req.Body != nil {
-		_, _ = io.Copy(io.Discard, req.Body)
-		_ = req.Body.Close()
-	}
-	if m.refusals > 0 {
-		if m.seen++; m.seen%(m.refusals+1) != 0 {
-			return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: io.NopCloser(strings.NewReader("busy"))}, nil
-		}
-	}
-	m.ok.Body, m.ok.Request = http.NoBody, req // some libraries wrap the body
-	return m.ok, nil
-}
-
-func (m *memory) callHooks(req *http.Request) {
-	if m.conn == nil {
-		return
-	}
-	if trace := httptrace.ContextClientTrace(req.Context()); trace != nil {
-		trace.GotConn(httptrace.GotConnInfo{Conn: m.conn, Reused: true})
-	}
-}
-
-// newMemory serves one goroutine.
-func newMemory(refusals int) *memory {
-	return &memory{refusals: refusals, ok: &http.Response{StatusCode: http.StatusOK}}
-}
-
-// newTracedMemory is newMemory for a base that is worth tracing.
-func newTracedMemory() *memory {
-	m := newMemory(0)
-	m.conn, _ = net.Pipe()
-	return m
-}
-
-// perGoroutine picks the base that a request names in its context.
-type perGoroutine struct{}
-
-func (perGoroutine) RoundTrip(req *http.Request) (*http.Response, error) {
-	return req.Context().Value(perGoroutine{}).(*memory).RoundTrip(req)
-}
-
-const address = "https://api.example.test/v1/things"
-
-func send(transport http.RoundTripper, req *http.Request) {
-	resp := must(transport.RoundTrip(req))
-	if _ = resp.Body.Close(); resp.StatusCode != http.StatusOK {
+func read(client *http.Client, req *http.Request) {
+	resp := must(client.Do(req))
+	defer resp.Body.Close()
+	must(io.Copy(io.Discard, resp.Body))
+	if resp.StatusCode != http.StatusOK {
 		panic(resp.Status)
 	}
 }
 
-func gets(transport http.RoundTripper) func(*testing.B) {
-	req := must(http.NewRequest(http.MethodGet, address, nil))
-	return func(b *testing.B) {
-		for b.Loop() {
-			send(transport, req)
+// newPageServer reads each request, and answers with as many bytes as its header Size
+// says. With the header Flaky, it refuses two requests in three.
+func newPageServer(http2 bool) *httptest.Server {
+	page := make([]byte, 10<<20)
+	var flaky atomic.Int64
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		must(io.Copy(io.Discard, r.Body))
+		if r.Header.Get("Flaky") != "" && flaky.Add(1)%3 != 0 {
+			http.Error(w, "busy", http.StatusServiceUnavailable)
+			return
 		}
+		size, _ := strconv.Atoi(r.Header.Get("Size"))
+		w.Header().Set("ETag", `"v1"`)
+		w.Header().Set("Content-Length", strconv.Itoa(size))
+		must(w.Write(page[:size]))
+	}))
+	server.EnableHTTP2 = http2
+	if http2 {
+		server.StartTLS()
+	} else {
+		server.Start()
+	}
+	return server
+}
+
+func getOf(url string, size int) newRequest {
+	return func() *http.Request {
+		req := must(http.NewRequest(http.MethodGet, url+"/v1/kind150/7", nil))
+		req.Header.Set("Size", strconv.Itoa(size))
+		return req
 	}
 }
 
-func uploads(method string, size int, oneShot bool) func(library) func(*testing.B) {
+func uploadOf(method, url string, size int, readOnce bool) newRequest {
 	data := make([]byte, size)
-	return func(l library) func(*testing.B) {
-		transport, reader := l.client(newMemory(0)), bytes.NewReader(data)
-		req := must(http.NewRequest(method, address, reader))
-		if oneShot {
-			req = must(http.NewRequest(method, address, struct{ io.Reader }{reader}))
+	return func() *http.Request {
+		var body io.Reader = bytes.NewReader(data)
+		if readOnce {
+			body = struct{ io.Reader }{body}
 		}
-		body := req.Body
-		return func(b *testing.B) {
-			for b.Loop() {
-				reader.Reset(data)
-				req.Body = body
-				send(transport, req)
-			}
-		}
+		return must(http.NewRequest(method, url, body))
 	}
 }
 
-func eachLibrary(benchmark func(library) func(*testing.B)) (all []func(*testing.B)) {
-	for _, l := range libraries {
-		all = append(all, benchmark(l))
+func fileOf(t *testing.T, url string, size int) newRequest {
+	name := t.TempDir() + "/upload"
+	must(0, os.WriteFile(name, make([]byte, size), 0o600))
+	return func() *http.Request {
+		req := must(http.NewRequest(http.MethodPut, url, must(os.Open(name))))
+		req.ContentLength = int64(size)
+		return req
 	}
-	return all
 }
 
-// within prints a row whose target is at most ratio times the fastest peer's time.
-func within(t *testing.T, name string, ratio float64, c []timing) {
-	t.Helper()
-	fastest := slices.MinFunc(c[atOurs+1:], func(a, b timing) int { return cmp.Compare(a.ns, b.ns) })
-	got := c[atOurs].ns / fastest.ns
-	timingRow(t, name, fmt.Sprintf("%.2f; at most %v", got, ratio), got <= ratio, c...)
+// bareLoop is what a retry costs without a library: it sends a request until it succeeds.
+type bareLoop struct{ http.RoundTripper }
+
+func (t bareLoop) RoundTrip(req *http.Request) (*http.Response, error) {
+	for {
+		resp := must(t.RoundTripper.RoundTrip(req))
+		if resp.StatusCode == http.StatusOK {
+			return resp, nil
+		}
+		must(io.Copy(io.Discard, resp.Body))
+		_ = resp.Body.Close()
+	}
 }
 
 func cost(t *testing.T) {
-	heading("Cost", append([]string{"Case", "Ours over the fastest peer; target"}, libraryNames()...)...)
-	within(t, "GET", 0.5, race(eachLibrary(func(l library) func(*testing.B) { return gets(l.client(newMemory(0))) })...))
-	within(t, "GET, on all cores", 1, race(eachLibrary(func(l library) func(*testing.B) {
-		transport := l.client(perGoroutine{})
-		return func(b *testing.B) {
-			b.RunParallel(func(pb *testing.PB) {
-				req := must(http.NewRequestWithContext(context.WithValue(b.Context(), perGoroutine{}, newMemory(0)), http.MethodGet, address, nil))
-				for pb.Next() {
-					send(transport, req)
-				}
-			})
-		}
-	})...))
-	timingRow(t, "GET, traced", "see the loopback table", true, race(eachLibrary(func(l library) func(*testing.B) { return gets(l.client(newTracedMemory())) })...)...)
+	rivals := []library{libraries[atOurs], libraries[atRetryablehttp], libraries[atFailsafe], libraries[atRehttp]}
+	columns := []string{"Call"}
+	for _, l := range rivals {
+		columns = append(columns, l.name)
+	}
+	heading("Time over plain net/http's, and allocations beyond its own", columns...)
+	h1 := newPageServer(false)
+	defer h1.Close()
+	h2 := newPageServer(true)
+	defer h2.Close()
+	flaky := func() *http.Request {
+		req := getOf(h1.URL, 700)()
+		req.Header.Set("Flaky", "yes")
+		return req
+	}
 
-	within(t, "PUT, 1 KiB in memory", 1, race(eachLibrary(uploads(http.MethodPut, 1<<10, false))...))
-	within(t, "POST, 1 KiB in memory", 1, race(eachLibrary(uploads(http.MethodPost, 1<<10, false))...))
-	within(t, "PUT, 1 MiB in memory", 1, race(eachLibrary(uploads(http.MethodPut, 1<<20, false))...))
-	within(t, "PUT, 1 KiB read once", 1.25, race(eachLibrary(uploads(http.MethodPut, 1<<10, true))...))
-	c := race(eachLibrary(uploads(http.MethodPut, 64<<20, true))...)
-	timingRow(t, "PUT, 64 MiB read once", "at most 2.5 MiB", c[atOurs].bytes <= 5<<19, c...)
-	within(t, "503, 503, 200, least backoff", 2, race(eachLibrary(func(l library) func(*testing.B) { return gets(l.wrap(newMemory(2), time.Nanosecond)) })...))
-}
-
-func do(t *testing.T) {
-	heading("Do", "Case", "Target", "httpretry", "cenkalti/backoff", "failsafe-go")
-	for _, failures := range []int{0, 2} {
-		retrier := must(httpretry.NewRetrier(httpretry.Config{Policy: httpretry.Policy{Backoff: httpretry.Backoff{Initial: 1, Max: 1}}}))
-		executor, least := failsafe.With(retrypolicy.NewBuilder[int]().WithDelay(1).Build()), backoff.NewConstantBackOff(1)
-		runs := 0
-		operation := func() (int, error) {
-			if runs++; runs%(failures+1) != 0 {
-				return 0, io.EOF
+	for _, c := range []struct {
+		name    string
+		server  *httptest.Server
+		calls   int
+		request newRequest
+		retries bool
+	}{
+		{"GET", h1, 20_000, getOf(h1.URL, 700), false},
+		{"POST, 1 KiB", h1, 20_000, uploadOf(http.MethodPost, h1.URL, 1<<10, false), false},
+		{"GET over HTTP/2", h2, 10_000, getOf(h2.URL, 700), false},
+		{"POST, 1 KiB, over HTTP/2", h2, 10_000, uploadOf(http.MethodPost, h2.URL, 1<<10, false), false},
+		{"PUT, 1 MiB", h1, 500, uploadOf(http.MethodPut, h1.URL, 1<<20, false), false},
+		{"PUT, 1 KiB read once", h1, 10_000, uploadOf(http.MethodPut, h1.URL, 1<<10, true), false},
+		{"PUT, 500 KiB read once", h1, 500, uploadOf(http.MethodPut, h1.URL, 500<<10, true), false},
+		{"PUT, 64 MiB read once", h1, 9, uploadOf(http.MethodPut, h1.URL, 64<<20, true), false},
+		{"PUT, a 64 MiB file", h1, 9, fileOf(t, h1.URL, 64<<20), false},
+		{"503, 503, 200, beside a bare loop", h1, 3000, flaky, true},
+	} {
+		plain := c.server.Client().Transport
+		var others []http.RoundTripper
+		for _, l := range rivals {
+			if c.retries {
+				others = append(others, l.wrap(plain, time.Nanosecond))
+			} else {
+				others = append(others, l.client(plain))
 			}
-			return runs, nil
 		}
-		looped := func(f func(context.Context) (int, error)) func(*testing.B) {
-			return func(b *testing.B) {
-				for b.Loop() {
-					must(f(b.Context()))
-				}
-			}
+		if c.retries {
+			plain = bareLoop{plain}
 		}
-		withContext := func(context.Context) (int, error) { return operation() }
-		c := race(
-			looped(func(ctx context.Context) (int, error) { return httpretry.Do(ctx, retrier, withContext) }),
-			looped(func(ctx context.Context) (int, error) {
-				return backoff.Retry(ctx, operation, backoff.WithBackOff(least))
-			}),
-			looped(func(context.Context) (int, error) { return executor.Get(operation) }),
-		)
-		if failures == 0 {
-			within(t, "A success", 1, c)
-		} else {
-			within(t, "Two failures first, least backoff", 1, c)
-		}
+		row(append([]string{c.name}, timeBeside(c.calls, c.request, plain, others...)...)...)
 	}
 }

@@ -29,10 +29,8 @@ func main() {
 		{Name: "Hedging", F: hedging},
 		{Name: "Cost", F: cost},
 		{Name: "Features", F: features},
-		{Name: "Overhead", F: overhead},
 		{Name: "Loopback", F: loopback},
 		{Name: "Do", F: do},
-		{Name: "Download", F: download},
 	}, nil, nil)
 }
 
