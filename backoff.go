@@ -27,26 +27,6 @@ type Backoff struct {
 	Jitter     float64       // default 0.5; at most 1; may be Off
 }
 
-// userLimits are the limits that a policy and those above it have set. A field is
-// zero where the default applies, since an unset limit yields to one that is set.
-type userLimits struct {
-	maxAttempts int
-	maxResumes  int
-	maxElapsed  time.Duration
-	maxWait     time.Duration // Budget.MaxWait
-	backoff     Backoff
-}
-
-func (l userLimits) with(own Policy) userLimits {
-	return userLimits{
-		maxAttempts: cmp.Or(own.MaxAttempts, l.maxAttempts),
-		maxResumes:  cmp.Or(own.MaxResumes, l.maxResumes),
-		maxElapsed:  cmp.Or(own.MaxElapsed, l.maxElapsed),
-		maxWait:     cmp.Or(own.Budget.MaxWait, l.maxWait),
-		backoff:     own.Backoff.inherit(l.backoff),
-	}
-}
-
 func (b Backoff) inherit(parent Backoff) Backoff {
 	return Backoff{
 		Initial:    cmp.Or(b.Initial, parent.Initial),
@@ -69,29 +49,34 @@ func (b Backoff) settled() Backoff {
 	return full
 }
 
-// maxServerJitter bounds what is added to a wait that the server names.
-const maxServerJitter = 5 * time.Second
-
-// before returns the wait before retry n, counted from 1. An unset b gives the
-// defaults' wait, for callers that cannot adapt.
-func (b Backoff) before(n int) time.Duration {
-	if b == (Backoff{}) {
-		b = defaults.Backoff
-	}
-	jitter, limit := max(b.Jitter, 0), float64(b.Max)
+// span returns the shortest and the longest wait before retry n, counted from 1.
+func (b Backoff) span(n int) (lo, hi float64) {
+	jitter := max(b.Jitter, 0)
+	limit := float64(b.Max)
 	// The range is cut before the draw, or waits would pile up at Max.
 	centre := min(float64(b.Initial)*math.Pow(b.Multiplier, float64(n-1)), limit)
-	lo, hi := centre*(1-jitter), min(centre*(1+jitter), limit)
-	if wait := lo + rand.Float64()*(hi-lo); wait < limit {
+	return centre * (1 - jitter), min(centre*(1+jitter), limit)
+}
+
+// before returns the wait before retry n, counted from 1.
+func (b Backoff) before(n int) time.Duration {
+	lo, hi := b.span(n)
+	if wait := lo + rand.Float64()*(hi-lo); wait < float64(b.Max) {
 		return time.Duration(wait)
 	}
 	return b.Max
 }
 
-// after spreads callers who were all told to wait asked, as far as room allows.
-func (b Backoff) after(asked, left time.Duration) time.Duration {
-	if b.Jitter == Off || asked >= left {
-		return asked
+// longest returns the most that count waits take, from the one before retry n.
+func (b Backoff) longest(n, count int) time.Duration {
+	// Few backoffs still grow after so many waits. Any more count as the last one does.
+	const summed = 32
+
+	_, last := b.span(n + count - 1)
+	total := last * float64(max(count-summed, 0))
+	for i := range min(count, summed) {
+		_, hi := b.span(n + i)
+		total += hi
 	}
-	return asked + rand.N(min(asked/2, maxServerJitter, left-asked)+1)
+	return time.Duration(min(total, float64(forever)))
 }

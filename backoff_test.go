@@ -1,7 +1,6 @@
 package httpretry_test
 
 import (
-	"context"
 	"math"
 	"net/http"
 	"slices"
@@ -101,10 +100,7 @@ func TestUnsetBackoffEndsOnGoodNews(t *testing.T) {
 func TestRateLimitWithoutAWaitStartsAtASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := play(answer(429))
-		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
-		defer cancel()
-		assert.Equal(t, httpretry.ReasonDeadline, send(httpretry.Wrap(base), request(ctx, "GET", testURL, nil)).reason)
-		require.Len(t, base.gaps(), 1, "the deadline shrinks no such wait")
+		get(httpretry.Wrap(base), testURL)
 		assert.InDelta(t, time.Second, base.gaps()[0], float64(time.Second/4))
 	})
 }

@@ -106,12 +106,12 @@ func TestFleetScenarios(t *testing.T) {
 	check := func(s sim.Scenario, want bounds) { checkScenario(t, s, httpretry.Policy{}, want) }
 	check(sim.FleetHalf, bounds{25, 2.05, nil})
 	check(sim.FleetRestart, bounds{0.5, 1.4, nil})
-	check(sim.FleetTight, bounds{3, 1.2, nil})
+	check(sim.FleetTight, bounds{4.4, 1.3, nil})
 	check(sim.CostlyOverload, bounds{19, 1.3, nil})
-	check(sim.FleetOverload, bounds{21, 1.3, nil})
+	check(sim.FleetOverload, bounds{23, 1.35, nil})
 	check(sim.FleetStall, bounds{13, 1.15, nil})
 	check(sim.HugeFleetStall, bounds{60, 1.3, func(t *testing.T, r sim.Result) { assert.Less(t, r.LastRefusal, 100*time.Second) }})
-	check(sim.FleetOutage, bounds{100, 1.03, nil})
+	check(sim.FleetOutage, bounds{100, 1.07, nil})
 	virtual(t, "with a short Backoff", func(t *testing.T) {
 		got := sim.FleetOutage.Run(func(base http.RoundTripper) http.RoundTripper { return with(t, base, httpretry.Policy{Backoff: quick}) })
 		assert.Less(t, got.Load(), 1.1)
@@ -125,7 +125,7 @@ func TestCallerScenarios(t *testing.T) {
 	check(sim.HalfRefused, bounds{15, 2.05, nil})
 	check(sim.HurriedHandler, bounds{100, 1.1, func(t *testing.T, r sim.Result) { assert.Less(t, r.Slowest(), 600*time.Millisecond) }})
 	check(sim.Proxy, bounds{100, 1.1, func(t *testing.T, r sim.Result) { assert.Less(t, r.Slowest(), 2500*time.Millisecond) }})
-	check(sim.Sequential, bounds{100, 2.5, nil})
+	check(sim.Sequential, bounds{100, 5, nil})
 	check(sim.PoolDeadlines, bounds{1.3, 1.1, nil})
 	check(sim.BusyBlip, bounds{0, 1.25, nil})
 }

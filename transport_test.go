@@ -145,9 +145,7 @@ func TestLastResponseIsWholeForEveryReason(t *testing.T) {
 				r.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("gone") }
 				return r
 			}},
-			httpretry.ReasonBudget: {status: 429, change: func(r *http.Request) *http.Request { // A handler has no time for two such waits.
-				return r.WithContext(context.WithValue(r.Context(), http.ServerContextKey, new(http.Server)))
-			}},
+			httpretry.ReasonBudget:   {policy: httpretry.Policy{Budget: httpretry.Budget{Reserve: 1, MaxWait: httpretry.Off}}},
 			httpretry.ReasonDeadline: {policy: httpretry.Policy{Backoff: second}},
 		} {
 			virtual(t, string(reason), func(t *testing.T) {
@@ -169,7 +167,11 @@ func TestLastResponseIsWholeForEveryReason(t *testing.T) {
 					defer cancel()
 					req = req.WithContext(ctx)
 				}
-				got := send(with(t, base, tc.policy), req)
+				transport := with(t, base, tc.policy)
+				if reason == httpretry.ReasonBudget {
+					get(transport, testURL) // This call wastes the only permit.
+				}
+				got := send(transport, req)
 				require.NoError(t, got.err)
 				assert.Equal(t, reason, got.reason)
 				assert.Equal(t, status, got.status)

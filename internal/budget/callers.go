@@ -7,9 +7,6 @@ const (
 	// a steady rate to within a tenth.
 	gapWindow = 64
 
-	// fewSamples is how many first attempts leave the gap so uncertain that it is doubled.
-	fewSamples = 4
-
 	// poolGaps is how many usual gaps without a new call show that every caller is
 	// waiting. Random arrivals leave such a gap once in 20,000 times.
 	poolGaps = 10
@@ -26,20 +23,22 @@ const (
 // callers describes the calls to one origin: how often they start, and whether
 // they come from a pool of workers, which starts no call while its others wait.
 type callers struct {
-	gap       time.Duration // It is the usual time between first attempts, when nothing holds them up.
-	samples   int
-	lastStart time.Time
-	lastEnd   time.Time // A call last succeeded then, or ended after a failure.
-	prompt    int       // It is positive while calls start as soon as others end.
+	gap       time.Duration // usual time between first attempts, when nothing holds them up
+	samples   int           // first attempts in that mean
+	lastStart time.Time     // when a call last started
+	lastEnd   time.Time     // when a call last succeeded, or ended after a failure
+	prompt    int           // positive while calls start as soon as others end
+	streak    int           // calls in a row that have started so
 
-	failing int // It counts the calls that have had a failure and have not ended.
-	pool    int // It is the number of workers, or zero if this is no pool.
+	failing int // calls that have had a failure and have not ended
+	pool    int // number of workers; zero if the callers are no pool
 
-	alone time.Duration // Failing calls have lasted this long, in all, since one began beside another.
+	lastOverlap time.Time     // when a call last started beside a failing one; zero if never
+	alone       time.Duration // how long failing calls have lasted since then, in all
 }
 
-// look notices a pool: calls are waiting, and new ones have stopped.
-func (c *callers) look(now time.Time) {
+// noticePool looks for a pool: calls are waiting, and new ones have stopped.
+func (c *callers) noticePool(now time.Time) {
 	if now.Sub(c.lastStart) >= poolGaps*c.cautiousGap() {
 		c.pool = max(c.pool, c.failing)
 	}
@@ -47,20 +46,25 @@ func (c *callers) look(now time.Time) {
 
 // start records a first attempt.
 func (c *callers) start(now time.Time) {
-	gap, rest := now.Sub(c.lastStart), now.Sub(c.lastEnd)
-	if c.prompt = max(c.prompt-1, 0); rest < promptGap {
+	gap := now.Sub(c.lastStart)
+	rest := now.Sub(c.lastEnd)
+	c.prompt = max(c.prompt-1, 0)
+	if rest < promptGap {
 		c.prompt = promptMemory
+		c.streak++
+	} else {
+		c.streak = 0
 	}
-	// It is no pool if a call starts while every worker is busy, or if the callers
+	// The callers are no pool if a call starts while every worker is busy, or if they
 	// spend much of their time elsewhere.
-	elsewhere := c.failing == 0 && c.prompt == 0 && rest <= gap && rest > gap/3
+	elsewhere := c.failing == 0 && c.prompt == 0 && rest <= gap && rest > gap/quickFactor
 	if c.failing >= c.pool || elsewhere {
 		c.pool = 0
 	}
 	if c.failing > 0 {
-		c.alone = 0
+		c.overlap(now)
 	}
-	if c.pool > 0 || c.oneAtATime() {
+	if c.pool > 0 || c.polling() {
 		gap = min(gap, rest)
 	}
 	c.samples = min(c.samples+1, gapWindow)
@@ -70,14 +74,23 @@ func (c *callers) start(now time.Time) {
 
 // join records a call's first failure.
 func (c *callers) join(now time.Time) {
+	if c.failing > 0 {
+		c.overlap(now)
+	}
 	c.failing++
-	c.look(now)
+	c.noticePool(now)
+}
+
+func (c *callers) overlap(now time.Time) {
+	c.lastOverlap = now
+	c.alone = 0
 }
 
 // leave records the end of a call that had joined.
 func (c *callers) leave(now time.Time) {
-	c.look(now)
-	if c.failing--; c.failing == 0 {
+	c.noticePool(now)
+	c.failing--
+	if c.failing == 0 {
 		c.alone += now.Sub(c.lastStart)
 	}
 	c.lastEnd = now
@@ -87,9 +100,31 @@ func (c *callers) leave(now time.Time) {
 // waiting, so that a retry certainly takes the place of a first attempt.
 func (c *callers) blocked() bool { return c.pool > 0 && c.prompt > 0 }
 
-// oneAtATime reports whether each call waits for the one before, as in a loop that
-// polls. Its retries then put off its next call.
-func (c *callers) oneAtATime() bool { return c.failing <= 1 && c.alone > idleGaps*c.cautiousGap() }
+// workers returns how many workers are known to wait, if each starts its next call as soon
+// as its last has ended. It returns zero for other callers.
+func (c *callers) workers() int {
+	if c.blocked() || c.streak >= longRun {
+		return max(c.pool, c.failing)
+	}
+	return 0
+}
+
+// polling reports whether each call waits for the one before. Calls that started on a
+// schedule of their own would have overlapped by now.
+func (c *callers) polling() bool {
+	return c.failing <= 1 && c.alone > idleGaps*c.cautiousGap()
+}
+
+// inLoop reports whether the one failing call is a loop's, so that its retries only put
+// off the loop's next call.
+func (c *callers) inLoop() bool {
+	return c.failing == 1 && (c.polling() || (c.blocked() && c.pool == 1))
+}
+
+// isAlone reports whether one call is failing, at an origin where calls do not overlap.
+func (c *callers) isAlone(now time.Time) bool {
+	return c.failing == 1 && now.Sub(c.lastOverlap) > forgetAfter
+}
 
 // cautiousGap returns the usual gap, made longer while few calls have been seen.
 func (c *callers) cautiousGap() time.Duration {

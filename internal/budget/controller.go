@@ -5,10 +5,13 @@ import "time"
 // Config is the settings of one budget.
 type Config struct {
 	Disabled  bool
-	Ratio     float64
-	Reserve   int
-	MaxWait   time.Duration
-	DownAfter time.Duration // An origin with no success for this long is down.
+	Ratio     float64       // part of a permit that a success earns
+	Reserve   int           // most permits that can be saved
+	MaxWait   time.Duration // longest time that a call queues, in all; zero means no queue
+	DownAfter time.Duration // time without a success after which an origin is down
+
+	// FollowsLimits lets a call whose limits are set queue beyond MaxWait.
+	FollowsLimits bool
 }
 
 // A Failure is a kind of failed attempt, by what it says of the origin's load.
@@ -16,203 +19,278 @@ type Failure int
 
 // The kinds of failure.
 const (
-	Refused         Failure = iota // The origin turned the request away, perhaps for its load.
-	Unreached                      // The request found no server, so it cost none anything.
-	RateLimited                    // The origin says that it is sent too much.
-	TimedOut                       // The request was lost, or is still in a queue.
-	GatewayTimedOut                // A gateway says so, which may have taken it no time at all.
+	Refused         Failure = iota // the origin turned the request away, perhaps for its load
+	Unreached                      // the request found no server, so it cost none anything
+	RateLimited                    // the origin says that it is sent too much
+	TimedOut                       // the request was lost, or is still in a queue
+	GatewayTimedOut                // a gateway reports a timeout, which may have taken no time at all
 )
 
 const (
-	// bonus is what a retry that succeeds earns beyond Ratio, as a multiple of Ratio.
-	// It lets the permits in use grow quickly enough for an origin that is far away.
-	bonus = 1.5
+	// rescueBonus is what a rescue earns beyond Ratio, as a multiple of Ratio. It lets
+	// the permits in use grow quickly enough for an origin that is far away.
+	rescueBonus = 1.5
 
 	// overloadPrice is the permits that a failed retry costs when retries do harm. By
 	// default it holds them to about a tenth of the calls.
 	overloadPrice = 4
 
-	// shortRun is the most failures in a row that are no outage. It lets a lone call
-	// make the default five attempts.
+	// shortRun is the most failures in a row that are no outage. One more is a whole
+	// call with the default five attempts.
 	shortRun = 4
 
-	// chanceRun lengthens that run, times the share of attempts that fail. When half
-	// fail, chance then makes a longer one once in 8,000 attempts.
-	chanceRun = 16
+	// longRun is the most failures in a row that chance explains. Where half of the
+	// attempts fail, it makes a longer run once in 100,000.
+	longRun = 16
 
-	// retryWindow is about how many retries make up their recent success rate.
-	retryWindow = 16
-
-	// A retry that succeeds ends the backoff of other calls, if more than this share of
-	// recent retries succeeded. Fair news is a flaky origin, and good news one that has
-	// recovered.
-	fairNews, goodNews = 0.4, 0.8
+	// scoutEvery is how many failures in a row earn one more scout. A scout's four
+	// retries then add a fiftieth to the load on a dead origin.
+	scoutEvery = 200
 )
 
-// A controller decides how many retries one origin is sent. It is a token bucket
-// of permits that successes fill, and that time does not. This file has what it
-// learns from each attempt, and pace.go says when it lets a queued retry go.
+// A verdict says what retries do to an origin.
+type verdict int
+
+const (
+	unknown  verdict = iota // too few attempts fail to ask
+	harmless                // many attempts fail, with or without retries
+	suspect                 // many fail only beside retries, but that may be chance
+	harmful                 // retries make attempts fail, or most of them fail anyway
+)
+
+// A controller decides how many retries one origin is sent. It is given the time, and
+// holds no lock. This file has its permits, and pace.go says when a queued retry goes.
 type controller struct {
 	Config
-	permits float64 // A costly failure can make them negative.
+	permits float64 // free permits; negative after costly failures
+	held    int     // permits that calls have
 
-	run      int       // It counts the failures since the last success.
-	runLimit int       // A longer run is an outage.
-	runSince time.Time // The first of them came then.
-	last     Failure   // It is the kind of the last.
-	stalling bool      // One of them was a timeout that may have come from a queue.
+	run  run
+	last Failure // kind of the latest failure
 
-	retrySuccess float64 // It is the share of recent retries that succeeded.
-	retryFailed  bool    // A retry has failed since the last success.
+	// verdict is as of the last success. The failures since then may be the start of
+	// an outage, which no retry has caused.
+	verdict verdict
 
-	// The paid retries in flight are counted in batches, so that a batch which takes
-	// long can give its permits back early.
-	batch, inFlight int
-	quietSince      time.Time // The first attempt after the last failure was sent then.
-
-	lastSent   time.Time
-	lastPaid   time.Time // The queue last took a permit then.
-	lastUnpaid time.Time // It last let a retry go without one then.
-
+	pace
 	callers    callers
 	latency    latency
+	retries    retries
 	experiment experiment
-	// settled is the experiment as of the last success. Prices come from it, since
-	// the failures after that may be the start of an outage, which no retry has caused.
-	settled experiment
 }
 
-// An attempt is what the controller needs to remember of one request.
+// A run is the failures since the last success.
+type run struct {
+	length  int
+	since   time.Time // time of the first failure
+	stalled bool      // one was a timeout that may have come from a queue
+	retried bool      // one was a retry
+	charged float64   // permits paid by the calls that the run wasted as an outage
+}
+
+// An attempt is what the controller needs to know of one request.
 type attempt struct {
-	sent  time.Time // It is zero if the origin was not yet in trouble.
-	retry bool
-	paid  bool // It took a permit.
-	batch int
+	sent  time.Time     // zero if the origin was not yet in trouble
+	retry int           // 1 for the call's first retry here; zero for a first attempt
+	age   time.Duration // time from the call's first failure until it was sent
+	paid  bool          // its call holds a permit
+	batch int           // value of pace.batch when it was sent
 }
 
 func newController(cfg Config, now time.Time) controller {
 	return controller{
-		Config: cfg, permits: float64(cfg.Reserve), runLimit: shortRun, retrySuccess: (fairNews + goodNews) / 2,
-		lastSent: now, lastUnpaid: now, callers: callers{lastStart: now, prompt: 1},
+		Config:  cfg,
+		permits: float64(cfg.Reserve),
+		pace:    pace{lastSent: now, lastUnpaid: now},
+		callers: callers{lastStart: now, prompt: 1},
+		retries: retries{successRate: (fairNews + goodNews) / 2},
 	}
 }
 
-// send records an attempt that is being sent.
-func (c *controller) send(now time.Time, retry, paid bool) attempt {
-	c.lastSent = now
-	if c.quietSince.IsZero() {
-		c.quietSince = now
-	}
-	if paid {
-		c.inFlight++
-	}
-	return attempt{sent: now, retry: retry, paid: paid, batch: c.batch}
-}
-
-// land takes a out of flight. If its permit came back early, that is undone.
-func (c *controller) land(a attempt) {
-	switch {
-	case !a.paid:
-	case a.batch == c.batch:
-		c.inFlight--
-	default:
-		c.permits--
-	}
-}
-
-// succeeded records a healthy answer to a.
-func (c *controller) succeeded(now time.Time, a attempt) {
+// succeeded records a healthy answer to a. The permit of its call comes back.
+func (c *controller) succeeded(now time.Time, a attempt, waiting int) {
 	c.land(a)
-	c.permits += c.Ratio
 	if a.paid {
-		c.permits++
+		c.giveBack()
 	}
-	if a.retry {
-		c.permits += bonus * c.Ratio
-		c.retrySuccess += (1 - c.retrySuccess) / retryWindow
+	c.permits += c.Ratio
+	if a.retry > 0 {
+		c.rescued(now, a, waiting)
 	}
 	if !a.sent.IsZero() {
 		c.latency.succeeded(now, now.Sub(a.sent))
 		c.experiment.observe(now, a.sent, false)
 	}
 	c.callers.lastEnd = now
-	c.run, c.stalling, c.retryFailed, c.settled = 0, false, false, c.experiment
-	c.runLimit = shortRun + int(chanceRun*c.experiment.failureRate())
+	c.endRun()
+	c.verdict = c.judge()
 }
 
-// failed records that a failed, and reports whether its call keeps the permit.
-func (c *controller) failed(now time.Time, a attempt, kind Failure) (keeps bool) {
+// judge returns the verdict on the attempts so far. The experiment counts only for
+// refusals, since no other retry is held back.
+func (c *controller) judge() verdict {
+	e := &c.experiment
+	switch {
+	case e.mostFail() && c.retries.successRate < fairNews:
+		return harmful
+	case !e.running():
+		return unknown
+	case c.last != Refused:
+		return harmless
+	case e.worse:
+		return harmful
+	case e.held.rate() <= manyFailing:
+		return suspect
+	}
+	return harmless
+}
+
+// rescued records that the retry a saved its call.
+func (c *controller) rescued(now time.Time, a attempt, waiting int) {
+	c.permits += rescueBonus * c.Ratio
+	c.retries.succeeded(now, a)
+	c.quickenProbes()
+	if a.retry > 1 && a.retry == c.retries.fewest {
+		// Every call needs several retries here, so each keeps its permit for long.
+		c.permits = max(c.permits, float64(c.Reserve)+float64(waiting))
+	}
+}
+
+// endRun ends the run of failures. If it was an outage, what it cost comes back, unless
+// retries may have caused it.
+func (c *controller) endRun() {
+	ended := c.run
+	c.run = run{}
+	if ended.length <= longRun && c.verdict >= suspect {
+		return
+	}
+	c.permits += ended.charged
+	if ended.length > shortRun && c.last != RateLimited && !ended.stalled {
+		c.permits = max(c.permits, 1) // The queue needs one to drain.
+	}
+}
+
+// failed records that a failed, and reports whether its call still holds a permit.
+func (c *controller) failed(now time.Time, a attempt, kind Failure) (holds bool) {
 	c.land(a)
+	c.quietSince = time.Time{}
 	var took time.Duration
 	if !a.sent.IsZero() {
 		took = now.Sub(a.sent)
 		c.latency.failed(took)
-		if !c.inOutage() {
-			c.experiment.observe(now, a.sent, true)
-		}
 	}
-	if a.retry {
-		c.retrySuccess -= c.retrySuccess / retryWindow
-		c.retryFailed = true
+	c.last = c.latency.explain(kind, took)
+	if a.retry > 0 {
+		c.retries.failed()
+	}
+	if c.last != TimedOut && c.retries.tooEarly(now, a) {
+		return a.paid // This origin fails such an attempt whatever its health.
 	}
 
-	kind = c.latency.explain(kind, took)
-	price := c.price(kind)
-	if a.paid {
-		c.permits = max(c.permits-max(price-1, 0), min(c.permits, -float64(c.Reserve)))
+	if !a.sent.IsZero() && !c.inOutage() {
+		c.experiment.observe(now, a.sent, true)
 	}
-	c.extendRun(now, kind)
-	return a.paid && price == 0
+	c.extendRun(now)
+	if a.retry > 0 {
+		c.run.retried = true
+		c.slowProbes()
+	}
+	if a.paid && c.didHarm(a) {
+		c.giveBack()
+		c.charge(overloadPrice)
+		return false
+	}
+	return a.paid
 }
 
-// price returns how many permits a retry loses by failing in this way.
-func (c *controller) price(kind Failure) float64 {
+// didHarm reports whether there is evidence that a, the retry that has just failed,
+// added to an overload.
+func (c *controller) didHarm(a attempt) bool {
 	switch {
-	case kind == RateLimited || kind == TimedOut:
-		return overloadPrice
-	case kind == Unreached && !c.settled.mostFail(certain):
-		return 0
+	case c.last == TimedOut:
+		return true
+	case !c.retries.couldSucceed(a):
+		return false
 	}
-	switch verdict := c.settled.verdict(); {
-	case verdict == harmful:
-		return overloadPrice
-	case verdict == harmless && !c.callers.blocked(): // A pool never holds back, so it has no proof.
-		return 0
-	}
-	return 1
+	return c.verdict == harmful || c.poolAtLimit()
 }
 
-func (c *controller) extendRun(now time.Time, kind Failure) {
-	if c.run++; c.run == 1 {
-		c.runSince = now
-	}
-	c.last, c.quietSince = kind, time.Time{}
+// poolAtLimit reports whether a large pool asks for more than the origin allows. Its calls
+// would spend their attempts in competing with each other.
+func (c *controller) poolAtLimit() bool {
 	switch {
-	case kind == TimedOut:
-		if c.stalling {
-			c.latency.stalled(now)
+	case c.callers.workers() <= c.Reserve:
+		return false
+	case c.last == Refused:
+		return c.callers.blocked() && c.retries.successRate < mostFailing
+	}
+	return c.last == RateLimited
+}
+
+func (c *controller) extendRun(now time.Time) {
+	c.run.length++
+	if c.run.length == 1 {
+		c.run.since = now
+	}
+	if c.run.length%scoutEvery == 0 {
+		c.permits = max(c.permits, 1)
+	}
+	if c.last == TimedOut {
+		if c.run.stalled {
+			c.latency.stalledAt = now
 		}
-		c.stalling = true
-	case kind != RateLimited && c.inOutage():
-		c.permits = max(c.permits, 1) // The queue needs one to drain when the outage ends.
+		c.run.stalled = true
 	}
 }
 
-// abandoned records an attempt that came to no outcome, which loses its permit.
-func (c *controller) abandoned(a attempt) {
-	c.land(a)
-	c.quietSince = time.Time{}
+// take gives a free permit to a call.
+func (c *controller) take() {
+	c.permits--
+	c.held++
 }
 
-// inOutage reports whether saved permits are no evidence of health. Each request
-// that joins a stalled queue delays its recovery, so one timeout is enough, if
-// calls can wait for better news.
-func (c *controller) inOutage() bool {
-	return c.run > c.runLimit || (c.stalling && c.MaxWait > 0)
+// giveBack frees a call's permit.
+func (c *controller) giveBack() {
+	c.permits++
+	c.held--
 }
 
-// hasPermit allows for rounding: ten tenths make a permit.
-func (c *controller) hasPermit() bool { return c.permits > 1-1e-9 && !c.inOutage() }
+// charge takes price from the permits. The debt stops at Reserve, so that a healthy
+// origin soon pays it off.
+func (c *controller) charge(price float64) {
+	floor := min(c.permits, -float64(c.Reserve))
+	c.permits = max(c.permits-price, floor)
+}
+
+// wasted charges a call that had a permit for n retries, and failed all the same.
+func (c *controller) wasted(n int) {
+	switch {
+	case c.last == Unreached && c.run.length <= longRun: // No server did any work.
+	case c.inOutage(): // The price is double, so that the reserve buys only a scout or two.
+		before := c.permits
+		c.charge(2 * float64(n))
+		c.run.charged += before - c.permits
+	case c.verdict != harmless:
+		c.charge(float64(n))
+	}
+}
+
+// inOutage reports whether saved permits are no evidence of health.
+func (c *controller) inOutage() bool { return c.run.length > shortRun || c.inStall() }
+
+// inStall reports whether no call may use a permit. Each request that joins a stalled
+// queue delays its recovery, so one timeout is enough, if calls can wait for better news.
+func (c *controller) inStall() bool { return c.run.stalled && c.MaxWait > 0 }
+
+// hasPermit reports whether one more call may take a permit. In an outage only one call
+// at a time may, as a scout.
+func (c *controller) hasPermit() bool {
+	const one = 1 - 1e-9 // Ten tenths must make a permit.
+	if c.inStall() || (c.inOutage() && c.held > 0) {
+		return false
+	}
+	return c.permits > one
+}
 
 // trim drops the permits beyond Reserve, but for those that waiting calls will use.
 func (c *controller) trim(waiting int) {
@@ -221,5 +299,5 @@ func (c *controller) trim(waiting int) {
 
 // hopeless reports whether nothing has succeeded for longer than a call would wait.
 func (c *controller) hopeless(now time.Time, patience time.Duration) bool {
-	return c.inOutage() && now.Sub(c.runSince) > min(patience, c.DownAfter)
+	return c.inOutage() && now.Sub(c.run.since) > min(patience, c.DownAfter)
 }

@@ -12,22 +12,19 @@ import (
 // So while many attempts fail, every process holds its retries back in the same
 // slots of the wall clock, and compares the attempts of those slots with the rest.
 type experiment struct {
-	held, free tally
-	aged       time.Time
+	held  tally     // attempts sent in held slots
+	free  tally     // all other attempts
+	aged  time.Time // when the tallies last forgot a part of their attempts
+	worse bool      // attempts have been found to fail more often beside retries
 }
-
-type verdict int
-
-const (
-	unknown  verdict = iota // Too few attempts fail to ask, or too few have been seen.
-	harmless                // Attempts fare the same beside retries.
-	harmful                 // They fare worse, or most fail anyway.
-)
 
 const (
 	// slot is long beside a round trip and the skew of synchronized clocks, and short
-	// enough for most calls to wait out. One slot in slotsPerRound is held.
-	slot, slotsPerRound = 750 * time.Millisecond, 4
+	// enough for most calls to wait out.
+	slot = 750 * time.Millisecond
+
+	// One slot in slotsPerRound is held, so that most retries are not delayed.
+	slotsPerRound = 4
 
 	// The experiment runs while more than manyFailing of the attempts fail. Below that,
 	// retries nearly pay for themselves.
@@ -36,9 +33,12 @@ const (
 	// Above mostFailing, retries are not worth their load, whatever the cause.
 	mostFailing = 0.6
 
-	// These are standards of proof, in standard errors. They are low because a small
-	// client has few attempts to go by, and a false alarm only slows its retries.
-	suspected, likely, certain = 0.5, 1, 2
+	// proof is the standard of proof for harm, in standard errors. A higher one leaves a
+	// fleet in overload for too long, and a lower one takes calls from a small client.
+	proof = 1.5
+
+	// hint is the standard for starting the experiment, which only delays a few retries.
+	hint = 0.5
 
 	// leastEffect is the least rise in the failure rate that counts as harm. A busy
 	// client looks so often that it would meet a smaller one by chance.
@@ -46,10 +46,8 @@ const (
 
 	// A tally forgets with the time constant tallyMemory, and keeps at most tallySize
 	// attempts, so that it follows a failure rate that drifts.
-	tallyMemory, tallySize = time.Minute, 400
-
-	// leastSamples is the fewest attempts that a tally is judged by.
-	leastSamples = 4
+	tallyMemory = time.Minute
+	tallySize   = 400
 
 	// restrainedWeight is what an attempt in a free slot counts for once retries have
 	// been found to do harm. Few are then sent, so the slot says little of their effect.
@@ -68,25 +66,30 @@ func holdSlot(t time.Time) bool {
 // slotEnd returns when the slot of t ends.
 func slotEnd(t time.Time) time.Time { return t.Add(slot - time.Duration(t.UnixNano())%slot) }
 
+// A tally counts attempts, each with a weight that fades.
 type tally struct{ n, failed float64 }
 
-func (t *tally) scale(by float64) { t.n, t.failed = t.n*by, t.failed*by }
+func (t *tally) scale(by float64) {
+	t.n *= by
+	t.failed *= by
+}
 
 func (t *tally) add(failed bool, weight float64) {
 	if t.n >= tallySize {
 		t.scale((tallySize - weight) / t.n)
 	}
-	if t.n += weight; failed {
+	t.n += weight
+	if failed {
 		t.failed += weight
 	}
 }
 
 func (t tally) rate() float64 { return t.failed / max(t.n, 1) }
 
-// above reports whether the failure rate is above rate by more than chance.
-func (t tally) above(rate, proof float64) bool {
+// above reports whether the failure rate is above rate by so many standard errors.
+func (t tally) above(rate, errors float64) bool {
 	excess := t.failed - rate*t.n
-	return t.n >= leastSamples && excess > proof*math.Sqrt(rate*(1-rate)*t.n)
+	return t.n >= fewSamples && excess > errors*math.Sqrt(rate*(1-rate)*t.n)
 }
 
 // observe counts the outcome of an attempt.
@@ -100,37 +103,32 @@ func (e *experiment) observe(now, sent time.Time, failed bool) {
 	switch {
 	case holdSlot(sent):
 		e.held.add(failed, 1)
-	case e.worse():
+	case e.worse:
 		e.free.add(failed, restrainedWeight)
 	default:
 		e.free.add(failed, 1)
 	}
+	e.worse = e.compare()
 }
 
 func (e *experiment) all() tally { return tally{e.held.n + e.free.n, e.held.failed + e.free.failed} }
 
-// failureRate returns the share of recent attempts that failed.
-func (e *experiment) failureRate() float64 { return e.all().rate() }
+// running reports whether enough attempts fail for retries to be held back.
+func (e *experiment) running() bool { return e.free.above(manyFailing, hint) }
 
-func (e *experiment) running() bool { return e.free.above(manyFailing, suspected) }
+// mostFail reports whether most attempts fail, with or without retries.
+func (e *experiment) mostFail() bool { return e.all().above(mostFailing, proof) }
 
-func (e *experiment) mostFail(proof float64) bool { return e.all().above(mostFailing, proof) }
-
-// worse reports whether attempts fail more often beside retries than without them.
-func (e *experiment) worse() bool {
-	if e.held.n < leastSamples || !e.running() {
+// compare reports whether attempts fail more often beside retries than without them.
+func (e *experiment) compare() bool {
+	if e.held.n < fewSamples || !e.running() {
 		return false
 	}
-	p := e.failureRate()
-	return e.free.rate()-e.held.rate() > max(leastEffect, likely*math.Sqrt(p*(1-p)*(1/e.held.n+1/e.free.n)))
-}
-
-func (e *experiment) verdict() verdict {
-	switch {
-	case e.worse() || e.mostFail(likely):
-		return harmful
-	case e.running() && e.held.n >= leastSamples && e.held.rate() > manyFailing:
-		return harmless
+	p := e.all().rate()
+	chance := math.Sqrt(p * (1 - p) * (1/e.held.n + 1/e.free.n))
+	least := leastEffect
+	if !e.worse { // A finding stands for as long as the effect is seen at all.
+		least = max(least, proof*chance)
 	}
-	return unknown
+	return e.free.rate()-e.held.rate() > least
 }

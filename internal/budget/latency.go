@@ -3,12 +3,13 @@ package budget
 import "time"
 
 const (
-	// latencyWindow is about how many answers make up a usual time.
-	latencyWindow = 16
+	// window is about how many answers make up a recent mean. Fewer would follow
+	// chance, and more would be slow to see a change.
+	window = 16
 
-	// baselineSamples is how many successes give the first baseline. A small client
-	// sees few before a backlog builds up.
-	baselineSamples = 3
+	// fewSamples is the fewest attempts that anything is judged by. A small client
+	// sees few before it has to act.
+	fewSamples = 4
 
 	// baselineDrift is the time in which the baseline may double, so that an origin
 	// that has become slower for good soon counts as normal.
@@ -23,41 +24,41 @@ const (
 	// usualTimeout is a short timeout. It stands for the time of a failure until one
 	// has been timed, and a gateway that gives up sooner has not waited at all.
 	usualTimeout = time.Second
-
-	// stallMemory is how long after a stall answers are compared with its timeout.
-	stallMemory = 30 * time.Second
 )
 
 // latency keeps how long an origin's answers take.
 type latency struct {
-	success  time.Duration // It is the mean of recent successes.
-	baseline time.Duration // It is the lowest that success has lately been.
-	last     time.Duration // The last success took this long.
-	lastAt   time.Time
-	samples  int
+	success  time.Duration // mean of recent successes
+	baseline time.Duration // lowest that success has lately been
+	last     time.Duration // time that the last success took
+	lastAt   time.Time     // when the last success came
+	samples  int           // successes in the mean
 
-	failure      time.Duration // It is near the longest of recent failures.
-	failureKnown bool
-	stalledAt    time.Time
+	failure      time.Duration // near the longest of recent failures
+	failureKnown bool          // a failure has been timed
+	stalledAt    time.Time     // when attempts last timed out one after another; zero if never
 }
 
 func (l *latency) succeeded(now time.Time, took time.Duration) {
-	l.samples = min(l.samples+1, latencyWindow)
+	l.samples = min(l.samples+1, window)
 	l.success += (took - l.success) / time.Duration(l.samples)
-	if l.samples <= baselineSamples {
+	if l.samples < fewSamples {
 		l.baseline = l.success
 	} else {
 		drift := min(float64(now.Sub(l.lastAt))/float64(baselineDrift), 1)
-		l.baseline = min(l.baseline+time.Duration(drift*float64(max(l.baseline, noise/quickFactor))), l.success)
+		rise := time.Duration(drift * float64(max(l.baseline, noise/quickFactor)))
+		l.baseline = min(l.baseline+rise, l.success)
 	}
-	l.last, l.lastAt = took, now
+	l.last = took
+	l.lastAt = now
 }
 
 func (l *latency) failed(took time.Duration) {
-	l.failure, l.failureKnown = max(took, l.failure+(took-l.failure)/latencyWindow), true
+	l.failure = max(took, l.failure+(took-l.failure)/window)
+	l.failureKnown = true
 }
 
-// explain returns what a failure amounts to, given its time. That is zero if unknown.
+// explain returns what a failure amounts to, given the time it took, which is zero if unknown.
 func (l *latency) explain(kind Failure, took time.Duration) Failure {
 	if kind == GatewayTimedOut {
 		if took < max(usualTimeout, 2*l.baseline) {
@@ -71,13 +72,11 @@ func (l *latency) explain(kind Failure, took time.Duration) Failure {
 	return kind
 }
 
-// stalled records that attempts are timing out one after another.
-func (l *latency) stalled(now time.Time) { l.stalledAt = now }
-
 func (l *latency) afterStall(now time.Time) bool {
-	return !l.stalledAt.IsZero() && now.Sub(l.stalledAt) < stallMemory
+	return !l.stalledAt.IsZero() && now.Sub(l.stalledAt) < forgetAfter
 }
 
+// ofFailure returns about how long a failure takes.
 func (l *latency) ofFailure() time.Duration {
 	if !l.failureKnown {
 		return usualTimeout
@@ -91,5 +90,6 @@ func (l *latency) beyondFailure() time.Duration { return quickFactor*l.ofFailure
 // queueing reports whether requests seem to be queueing at the origin: answers
 // have become far slower, or are not yet quick after a stall.
 func (l *latency) queueing(now time.Time) bool {
-	return l.success > quickFactor*l.baseline+noise || (l.afterStall(now) && quickFactor*l.last > l.failure)
+	slower := l.success > quickFactor*l.baseline+noise
+	return slower || (l.afterStall(now) && quickFactor*l.last > l.ofFailure())
 }

@@ -20,7 +20,8 @@ func pathGroup(u *url.URL) uint8 {
 
 // paths finds the groups of paths that keep failing while others work.
 type paths struct {
-	failures [pathGroups]uint8
+	failures [pathGroups]uint8 // failures in a row of each group
+
 	// counted has the groups that have failed since the origin's last success. They
 	// count once, so that an outage of the whole origin marks no path.
 	counted [pathGroups / 64]uint64
@@ -32,13 +33,13 @@ func (p *paths) succeeded(group uint8) {
 }
 
 func (p *paths) failed(group uint8) {
-	word, bit := &p.counted[group/64], uint64(1)<<(group%64)
+	word := &p.counted[group/64]
+	bit := uint64(1) << (group % 64)
 	if *word&bit == 0 {
 		*word |= bit
 		p.failures[group] = min(p.failures[group], math.MaxUint8-1) + 1
 	}
 }
 
-// dead reports whether a group has failed far more often in a row than chance
-// explains, at an origin where chance explains runLimit.
-func (p *paths) dead(group uint8, runLimit int) bool { return int(p.failures[group]) >= 2*runLimit }
+// dead reports whether a group has failed more often in a row than chance explains.
+func (p *paths) dead(group uint8) bool { return p.failures[group] >= longRun }

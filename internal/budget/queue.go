@@ -11,23 +11,20 @@ type queue struct {
 	controller
 	account *account
 	waiters waiters
-	joined  uint64 // It counts the calls that have ever attached.
+	joined  uint64 // calls that have ever attached
+	waiting int    // calls that need a permit, queued or still in their backoff
 	timer   *time.Timer
 
-	held    int // It counts the permits that calls have.
-	waiting int // It counts the calls that need one, queued or still in their backoff.
-
-	// These are closed to end backoffs early, and are nil while nobody listens.
+	// Channels that are closed to end backoffs early; nil while nobody listens.
 	fair, good chan struct{}
 }
 
 // A waiter is a call in a queue.
 type waiter struct {
-	due     time.Time     // The call that will give up first is served first.
-	order   uint64        // Among equals, the call that failed first is.
-	limit   time.Duration // It is for idleAt.
-	index   int           // It is the place in the heap, or -1 once served.
-	paid    bool
+	due     time.Time // the waiter with the earliest is served first
+	order   uint64    // among equals, the lowest is served first
+	index   int       // place in the heap; -1 once served
+	paid    bool      // it was served with a permit
 	granted chan struct{}
 }
 
@@ -36,26 +33,16 @@ type waiter struct {
 func (q *queue) serve(now time.Time) {
 	defer q.trim(q.waiting) // A call that is served still counts until it wakes.
 	for len(q.waiters) > 0 {
-		q.callers.look(now)
+		q.callers.noticePool(now)
 		q.presume(now)
-		w := q.waiters[0]
-		next := q.idleAt(w.limit)
-		if q.hasPermit() {
-			at := q.drainAt(now)
-			if w.paid = !at.After(now); w.paid || at.Before(next) {
-				next = at
-			}
-		} else if at := q.presumeAt(now); at.After(now) && at.Before(next) {
-			next = at
-		}
-		if next.After(now) {
-			q.wakeIn(next.Sub(now))
+		at, paid := q.nextTurn(now)
+		if at.After(now) {
+			q.wakeIn(at.Sub(now))
 			return
 		}
-		if q.grant(now, w.paid); w.paid {
-			q.held++
-		}
-		heap.Pop(&q.waiters)
+		q.grant(now, paid)
+		w := heap.Pop(&q.waiters).(*waiter)
+		w.paid = paid
 		close(w.granted)
 	}
 	if q.timer != nil {
@@ -94,11 +81,11 @@ func (q *queue) spreadNews(now time.Time) {
 	if (q.fair == nil && q.good == nil) || q.holdsBack(now) {
 		return
 	}
-	if q.fair != nil && q.retrySuccess > fairNews {
+	if q.fair != nil && q.retries.successRate > fairNews {
 		close(q.fair)
 		q.fair = nil
 	}
-	if q.good != nil && q.retrySuccess > goodNews {
+	if q.good != nil && q.retries.successRate > goodNews {
 		close(q.good)
 		q.good = nil
 	}
@@ -118,7 +105,8 @@ func (h waiters) Less(i, j int) bool {
 
 func (h waiters) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
+	h[i].index = i
+	h[j].index = j
 }
 
 func (h *waiters) Push(x any) {
@@ -130,8 +118,10 @@ func (h *waiters) Push(x any) {
 func (h *waiters) Pop() any {
 	last := len(*h) - 1
 	w := (*h)[last]
-	(*h)[last], w.index = nil, -1
-	if *h = (*h)[:last]; last == 0 {
+	w.index = -1
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	if last == 0 {
 		*h = nil // An outage may have made it large.
 	}
 	return w

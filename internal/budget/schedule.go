@@ -6,71 +6,115 @@ import (
 	"time"
 )
 
-// shortestWaits are the adaptive waits before jitter, which adds up to a third.
-// The first is quick enough to hide a stray failure. Together they outlast a
-// restart of 13 s. Later retries wait as long as the last.
-var shortestWaits = [...]time.Duration{30 * time.Millisecond, 250 * time.Millisecond, 2 * time.Second, 11 * time.Second}
+// A schedule is the adaptive waits before jitter, which adds up to a third. Later
+// retries wait as long as the last. With jitter, that is at most 30 s.
+type schedule [6]time.Duration
 
-// rateLimitWaits replace them after a rate limit, since quotas are rarely counted
-// over less than a second.
-var rateLimitWaits = [len(shortestWaits)]time.Duration{900 * time.Millisecond, 1800 * time.Millisecond, 3600 * time.Millisecond, 7200 * time.Millisecond}
+const ms = time.Millisecond
+
+var (
+	// The first of usualWaits is quick enough to hide a stray failure. The first four
+	// outlast a restart of 13 s.
+	usualWaits = schedule{30 * ms, 250 * ms, 2000 * ms, 11_000 * ms, 22_500 * ms, 22_500 * ms}
+
+	// rateLimitWaits follow a rate limit. Quotas are rarely counted over less than a second.
+	rateLimitWaits = schedule{900 * ms, 1800 * ms, 3600 * ms, 7200 * ms, 14_400 * ms, 22_500 * ms}
+)
+
+// before returns the wait before retry n, counted from 1.
+func (s *schedule) before(n int) time.Duration { return s[min(n, len(s))-1] }
+
+// longest returns the most that count waits take, from the one before retry n.
+func (s *schedule) longest(n, count int) time.Duration {
+	listed := min(count, len(s))
+	total := Times(count-listed, s[len(s)-1])
+	for i := range listed {
+		total += s.before(n + i)
+	}
+	return total + total/3
+}
+
+// Forever stands for no limit on a time. A few of it can be added without overflow.
+const Forever time.Duration = math.MaxInt64 / 8
+
+// Times returns n times d, or Forever if that is less.
+func Times(n int, d time.Duration) time.Duration {
+	return time.Duration(min(float64(n)*float64(d), float64(Forever)))
+}
 
 // A Retry describes the retry that a call wants.
 type Retry struct {
-	Number int // It is 1 for the first.
-	Left   int // The call may make this many more attempts, this one included.
+	Number int // 1 for the call's first retry
+	Left   int // attempts that the call may still make, this one included
 
-	// Wait is the wait before the retry if Source says so.
-	Wait   time.Duration
 	Source Source
+	Wait   time.Duration // wait before this retry, unless it is Adaptive
+	Later  time.Duration // most that the waits after this one take, unless it is Adaptive
 
-	RateLimited bool // The last attempt met a rate limit.
-	Exempt      bool // The retry needs no permit.
-	InHandler   bool // The call is made while serving a request.
+	RateLimited bool // the last attempt met a rate limit
+	Exempt      bool // the retry needs no permit
+	InHandler   bool // the call is made while serving a request
+	LimitsSet   bool // the user has said how often or how long the call tries
 
-	Now      time.Time
-	TimeLeft time.Duration // The retry must start within this time.
-	Patience time.Duration // The adaptive waits and the queue may take this much more.
+	Now       time.Time
+	Deadline  time.Time     // the caller's; zero if there is none
+	TimeLeft  time.Duration // time within which the retry must start
+	TimeLimit Limit         // what sets TimeLeft: MaxElapsed or Deadline
+	Patience  time.Duration // time that the adaptive waits and the queue may still take
 }
-
-// Patient is the patience of a call that has no bound on it.
-const Patient time.Duration = math.MaxInt64
 
 // A Source says who chose a wait.
 type Source int
 
 // The sources of a wait.
 const (
-	Adaptive Source = iota // This package chooses it.
-	Set                    // The policy's Backoff did.
-	Named                  // The server did.
+	Adaptive Source = iota // this package
+	Set                    // the policy's Backoff
+	Named                  // the server, or Classify
 )
+
+func (r *Retry) schedule() *schedule {
+	if r.RateLimited {
+		return &rateLimitWaits
+	}
+	return &usualWaits
+}
 
 // adaptiveWait returns the longest that r waits, for an origin whose attempts
 // take about latency. It reports false if no wait fits.
-func adaptiveWait(r Retry, latency time.Duration) (time.Duration, bool) {
-	at := func(waits *[len(shortestWaits)]time.Duration, n int) time.Duration {
-		return waits[min(n, len(waits))-1]
-	}
+func (r *Retry) adaptiveWait(latency time.Duration) (time.Duration, bool) {
+	wait := r.schedule().before(r.Number)
+	wait += rand.N(wait / 3)
 	room := min(r.Patience, r.TimeLeft)
-	if r.RateLimited {
-		wait := at(&rateLimitWaits, r.Number)
-		return wait + rand.N(max(min(wait/3, room-wait), 0)+1), wait <= room
-	}
 
 	// For a call of limited patience, the schedule shrinks until the next attempts and
 	// their longest waits fit. MaxElapsed alone only cuts the last wait short.
-	ahead := min(r.Left, len(shortestWaits))
-	var longest time.Duration
-	for i := range ahead {
-		longest += at(&shortestWaits, r.Number+i) * 4 / 3
-	}
-	wait := at(&shortestWaits, r.Number)
-	wait += rand.N(wait / 3)
-	if fit := min(room, r.TimeLeft-time.Duration(ahead)*latency); fit < longest && r.Patience < Patient/2 {
-		wait = time.Duration(float64(wait) * float64(max(fit, 0)) / float64(longest))
+	if r.Patience < r.TimeLeft || !r.Deadline.IsZero() {
+		ahead := min(r.Left, shortRun)
+		longest := r.schedule().longest(r.Number, ahead)
+		fit := max(min(r.Patience, r.untilDeadline()-Times(ahead, latency)), 0)
+		if fit < longest {
+			wait = time.Duration(float64(wait) * float64(fit) / float64(longest))
+		}
 	}
 	// The floor keeps a call with many attempts and little time from spinning.
 	wait = max(min(wait, room), time.Millisecond)
 	return wait, wait <= room
+}
+
+func (r *Retry) untilDeadline() time.Duration {
+	if r.Deadline.IsZero() {
+		return Forever
+	}
+	return min(r.Deadline.Sub(r.Now), Forever)
+}
+
+// rest returns how long the call would go on after this retry is sent, with no budget,
+// until it sent its last attempt. Each attempt takes about latency.
+func (r *Retry) rest(latency time.Duration) time.Duration {
+	waits := r.Later
+	if r.Source == Adaptive {
+		waits = r.schedule().longest(r.Number+1, r.Left-1)
+	}
+	return waits + Times(r.Left-1, latency)
 }

@@ -159,7 +159,9 @@ type callKey struct{}
 func (w *world) call(transport http.RoundTripper, number int) {
 	ctx := context.WithValue(context.Background(), callKey{}, &call{number: number})
 	if w.InHandler {
-		ctx = context.WithValue(ctx, http.ServerContextKey, new(http.Server))
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(context.WithValue(ctx, http.ServerContextKey, new(http.Server)))
+		defer cancel()
 	}
 	if w.Deadline > 0 {
 		var cancel context.CancelFunc
