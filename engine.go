@@ -24,7 +24,8 @@ func (e *engine) current() *policySet {
 }
 
 func (e *engine) configure(cfg Config) error {
-	if e.observers.onEvent = cfg.OnEvent; cfg.Logger != nil {
+	e.observers.onEvent = cfg.OnEvent
+	if cfg.Logger != nil {
 		e.observers.log = (&eventLog{logger: cfg.Logger}).write
 	}
 	return e.setPolicies(cfg.Policy, cfg.Hosts)

@@ -24,13 +24,13 @@ type eventLog struct {
 
 	mu    sync.Mutex
 	hosts map[string]*hostLog
-	swept time.Time
+	swept time.Time // when quiet hosts were last removed
 }
 
 type hostLog struct {
-	since   time.Time // The current second began then.
-	lines   map[slog.Level]int
-	skipped map[EventKind]int // These have been left out since the last line.
+	since   time.Time          // start of the current second
+	lines   map[slog.Level]int // lines asked for in that second
+	skipped map[EventKind]int  // events left out since the last line
 }
 
 func (l *eventLog) write(ctx context.Context, e Event) {
@@ -47,9 +47,16 @@ func (l *eventLog) write(ctx context.Context, e Event) {
 		message = "httpretry: resume: " + string(e.Kind)
 	}
 	l.logger.LogAttrs(ctx, level, message,
-		optional("policy", e.Policy), optional("method", e.Method), optional("host", e.Host),
-		optional("attempt", e.Attempt), optional("cause", e.Cause), optional("wait", e.Wait),
-		optional("reason", string(e.Reason)), optional("maybe_applied", e.MaybeApplied), slog.GroupAttrs("skipped", skipped...))
+		optional("policy", e.Policy),
+		optional("method", e.Method),
+		optional("host", e.Host),
+		optional("attempt", e.Attempt),
+		optional("cause", e.Cause),
+		optional("wait", e.Wait),
+		optional("reason", string(e.Reason)),
+		optional("maybe_applied", e.MaybeApplied),
+		slog.GroupAttrs("skipped", skipped...),
+	)
 }
 
 func (e *Event) level() slog.Level {
@@ -76,7 +83,8 @@ func (l *eventLog) admit(e *Event, level slog.Level) (skipped []slog.Attr, ok bo
 		clear(h.lines)
 	}
 	changesState := slices.Contains([]EventKind{EventOriginDown, EventOriginUp, EventStoreDown, EventStoreUp}, e.Kind)
-	if h.lines[level]++; h.lines[level] > linesPerSecond && !changesState {
+	h.lines[level]++
+	if h.lines[level] > linesPerSecond && !changesState {
 		h.skipped[e.Kind]++
 		return nil, false
 	}

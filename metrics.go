@@ -43,8 +43,8 @@ func (m *metrics) forPolicy(name string) *meters {
 
 // meters are the counts of one policy.
 type meters struct {
-	firstTime atomic.Int64 // It counts plain successes, which must take no lock.
-	waiters   atomic.Int64
+	firstTime atomic.Int64 // calls that succeeded at once, which must take no lock
+	waiters   atomic.Int64 // calls that are waiting now
 
 	mu     sync.Mutex
 	counts [len(metric.Counters)][]labelledCount

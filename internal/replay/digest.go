@@ -9,7 +9,7 @@ import (
 type digest struct {
 	n     int64
 	sum   uint32
-	ended bool
+	ended bool // the body has no more than n bytes
 }
 
 func (d *digest) add(b []byte) {
