@@ -1,6 +1,7 @@
 package httpretry_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit/wire"
 )
 
 // regions is a base transport with a script for each host.
@@ -203,7 +205,9 @@ func TestPausedQuotaSendsCallsToTheFallback(t *testing.T) {
 func TestCallThatWouldQueueTooLongMovesToTheFallback(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := regions{"api.test": play(answer(200)), "eu.test": play(answer(200))}
-		transport := withFallbacks(t, base, throttled(0.001), "https://eu.test")
+		p := throttled(0.001)
+		p.MaxElapsed = time.Minute
+		transport := withFallbacks(t, base, p, "https://eu.test")
 		assert.Equal(t, 200, get(transport, testURL).status)
 		assert.Equal(t, 200, get(transport, testURL).status)
 		require.ErrorIs(t, get(transport, testURL).err, httpretry.ErrThrottled)
@@ -249,5 +253,149 @@ func TestLastEventNamesTheOriginWhoseAnswerStands(t *testing.T) {
 		}), testURL)
 		assert.Equal(t, 500, last.Status)
 		assert.Equal(t, "api.test", last.Host)
+	})
+}
+
+func TestFallbacksFailureIsNotFinalWhileThePrimaryIsUp(t *testing.T) {
+	const s = time.Second
+	ok, busy, missing := answer(200), answer(503), answer(404)
+	on404 := func(v httpretry.Verdict) httpretry.Policy {
+		return httpretry.Policy{Classify: func(a httpretry.Attempt) (d httpretry.Decision) {
+			if a.Response != nil && a.Response.StatusCode == 404 {
+				d.Verdict = v
+			}
+			return d
+		}}
+	}
+	for name, tc := range map[string]struct {
+		policy   httpretry.Policy
+		primary  []step
+		fallback step
+		status   int
+		took     time.Duration
+	}{
+		"404":                         {httpretry.Policy{}, []step{busy, ok}, missing, 200, 2 * s},
+		"403":                         {httpretry.Policy{}, []step{busy, ok}, answer(403), 200, 2 * s},
+		"500":                         {httpretry.Policy{}, []step{busy, ok}, answer(500), 200, 2 * s},
+		"the primary gets the rest":   {httpretry.Policy{}, []step{busy, busy, busy, ok}, missing, 200, 4 * s},
+		"the primary agrees":          {httpretry.Policy{}, []step{busy, missing}, missing, 404, 2 * s},
+		"the primary's wait is kept":  {httpretry.Policy{}, []step{answer(503, "Retry-After", "30"), ok}, missing, 200, 30 * s},
+		"unless it is too long":       {httpretry.Policy{}, []step{answer(503, "Retry-After", "3600"), ok}, missing, 404, s},
+		"the primary is unknown":      {httpretry.Policy{}, []step{fail(&net.DNSError{IsNotFound: true})}, missing, 404, s},
+		"the fallback forbids it":     {httpretry.Policy{}, []step{busy, ok}, answer(400, "X-Should-Retry", "false"), 400, s},
+		"a hedge":                     {httpretry.Policy{HedgeAfter: s}, []step{after(9*s, ok)}, missing, 200, 9 * s},
+		"a hedge, and then a failure": {httpretry.Policy{HedgeAfter: s}, []step{after(9*s, busy), ok}, missing, 200, 10 * s},
+		"Classify stops":              {on404(httpretry.Stop), []step{busy, ok}, missing, 404, s},
+		"Classify retries":            {on404(httpretry.Retry), []step{busy, busy, busy, ok}, missing, 200, 4 * s},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			base := regions{"api.test": play(tc.primary...), "eu.test": play(tc.fallback)}
+			tc.policy.Backoff = second
+			got := get(withFallbacks(t, base, tc.policy, "https://eu.test"), testURL)
+			assert.Equal(t, tc.status, got.status)
+			assert.Equal(t, tc.took, got.took)
+			assert.Equal(t, 1, base["eu.test"].count())
+		})
+	}
+}
+
+func TestFallbacksFailureIsFinalWhileThePrimaryIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := regions{"api.test": play(answer(503)), "eu.test": play(answer(404))}
+		transport := withFallbacks(t, base, httpretry.Policy{Backoff: quick}, "https://eu.test")
+		assert.Equal(t, 503, get(transport, testURL).status)
+		assert.Equal(t, 404, get(transport, testURL).status)
+		assert.Equal(t, reply{status: 404, body: "body 404"}, get(transport, testURL))
+	})
+}
+
+func TestWhichWritesMove(t *testing.T) {
+	ok, refused := answer(200), answer(429)
+	for name, tc := range map[string]struct {
+		policy            httpretry.Policy
+		method, key       string
+		primary, fallback []step
+		want              []int // requests at each
+	}{
+		"a key, after a 503":             {httpretry.Policy{}, "POST", "k", []step{answer(503), ok}, nil, []int{2, 0}},
+		"a key, after a reset":           {httpretry.Policy{}, "PUT", "k", []step{fail(errCut), ok}, nil, []int{2, 0}},
+		"a key, after a 503 and a 429":   {httpretry.Policy{}, "POST", "k", []step{answer(503), refused, refused, ok}, nil, []int{4, 0}},
+		"a key, then an unknown host":    {httpretry.Policy{}, "POST", "k", []step{answer(503), fail(&net.DNSError{IsNotFound: true})}, nil, []int{2, 0}},
+		"a key, then a paused quota":     {throttled(0), "POST", "k", []step{answer(503), answer(429, "Retry-After", "9"), ok}, nil, []int{3, 0}},
+		"a key that was turned down":     {httpretry.Policy{}, "POST", "k", []step{refused}, []step{ok}, []int{1, 1}},
+		"a key stays at a fallback too":  {httpretry.Policy{}, "POST", "k", []step{refused, ok}, []step{answer(503), answer(404)}, []int{1, 2}},
+		"a key in use at a fallback":     {httpretry.Policy{}, "POST", "k", []step{refused, ok}, []step{answer(409)}, []int{1, 1}},
+		"a key that a fallback refused":  {httpretry.Policy{}, "POST", "k", []step{refused, ok}, []step{answer(404)}, []int{2, 1}},
+		"a PUT needs no key":             {httpretry.Policy{}, "PUT", "", []step{answer(503)}, []step{ok}, []int{1, 1}},
+		"a read ignores its key":         {httpretry.Policy{}, "GET", "k", []step{answer(503)}, []step{ok}, []int{1, 1}},
+		"a POST that a fallback refused": {httpretry.Policy{NotApplied: []int{429}}, "POST", "", []step{refused, ok}, []step{answer(404)}, []int{1, 1}},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			base := regions{"api.test": play(tc.primary...), "eu.test": play(append(tc.fallback, ok)...)}
+			transport := withFallbacks(t, base, tc.policy, "https://eu.test")
+			roundTrip(transport, request(t.Context(), tc.method, testURL, nil, "Idempotency-Key", tc.key))
+			assert.Equal(t, tc.want, []int{base["api.test"].count(), base["eu.test"].count()})
+		})
+	}
+}
+
+func TestKeyedWriteThatWasNeverSentMoves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := wire.New(t)
+		primary := network.Serve("api.test", wire.HTTP1, func(http.ResponseWriter, *http.Request) {})
+		fallback := network.Serve("eu.test", wire.HTTP1, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(201) })
+		primary.Refuse(time.Hour)
+		transport := primary.Attach(build(t, httpretry.Config{Hosts: map[string]httpretry.Policy{"api.test": {Fallbacks: []string{fallback.URL}}}}))
+		assert.Equal(t, 201, roundTrip(transport, request(t.Context(), "POST", primary.URL, nil, "Idempotency-Key", "k")).status)
+	})
+}
+
+func TestKeyedWriteIsNotSpentAsAProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := regions{"api.test": play(answer(503)), "eu.test": play(answer(200))}
+		transport := withFallbacks(t, base, httpretry.Policy{}, "https://eu.test")
+		inParallel(5, func(int) { get(transport, testURL) })
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil, "Idempotency-Key", "k")).status)
+		assert.Equal(t, 5, base["api.test"].count())
+	})
+}
+
+func TestBrokenPathDoesNotMoveOtherCalls(t *testing.T) {
+	for _, status := range []int{500, 501, 502} {
+		for _, method := range []string{"GET", "POST"} {
+			virtual(t, fmt.Sprint(method, status), func(t *testing.T) {
+				byPath := step(func(req *http.Request) (*http.Response, error) {
+					if strings.HasPrefix(req.URL.Path, "/broken") {
+						return after(time.Millisecond, answer(status))(req)
+					}
+					assert.Equal(t, "api.test", req.URL.Host)
+					return answer(200)(req)
+				})
+				for calls := range 13 {
+					for _, atOnce := range []int{1, 6} {
+						transport := withFallbacks(t, regions{"api.test": play(byPath), "eu.test": play(byPath)}, httpretry.Policy{}, "https://eu.test")
+						for range calls {
+							inParallel(atOnce, func(i int) {
+								roundTrip(transport, request(t.Context(), method, fmt.Sprint("https://api.test/broken/", i), nil))
+							})
+						}
+						assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil)).status)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestDeadlinesAloneShowThatThePrimaryHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := withFallbacks(t, regions{"api.test": play(hang), "eu.test": play(answer(200))}, httpretry.Policy{}, "https://eu.test")
+		inParallel(5, func(int) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			roundTrip(transport, request(ctx, "GET", testURL, nil))
+		})
+		assert.Equal(t, 200, get(transport, testURL).status)
 	})
 }
