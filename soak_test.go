@@ -30,7 +30,6 @@ var (
 // transports on real sockets do not grow, and that their metrics add up.
 type soak struct {
 	content []byte // every body, either way, is a part of it
-	servers []*server
 	targets []soakTarget
 }
 
@@ -47,8 +46,8 @@ type resources struct {
 
 func TestSoak(t *testing.T) {
 	s := &soak{content: randomBytes(100_000)}
-	s.servers = []*server{serve(t, false, s.misbehave), serve(t, true, s.misbehave)}
-	s.servers[0].base.MaxIdleConnsPerHost = 64
+	servers := []*server{serve(t, false, s.misbehave), serve(t, true, s.misbehave)}
+	servers[0].base.MaxIdleConnsPerHost = 64
 	registry := prometheus.NewRegistry()
 	for _, p := range []httpretry.Policy{
 		{},
@@ -60,7 +59,7 @@ func TestSoak(t *testing.T) {
 	} {
 		p.Backoff = quick
 		p.MaxElapsed = time.Second
-		for _, server := range s.servers {
+		for _, server := range servers {
 			transport := with(t, server.base, p)
 			require.NoError(t, promretry.Register(registry, transport))
 			s.targets = append(s.targets, soakTarget{transport, server.URL})
@@ -95,8 +94,8 @@ func (s *soak) run(from, to int) resources {
 	})
 	var last resources
 	for unchanged := 0; unchanged < 15; unchanged++ {
-		for _, server := range s.servers {
-			server.base.CloseIdleConnections() // A leaked one is not idle.
+		for _, target := range s.targets {
+			target.transport.CloseIdleConnections() // A leaked one is not idle.
 		}
 		time.Sleep(20 * time.Millisecond)
 		open, _ := os.ReadDir("/dev/fd") // empty on Windows

@@ -15,7 +15,7 @@ import (
 // These are real times. A seed takes milliseconds.
 const (
 	lookEvery = 100 * time.Millisecond
-	spinLimit = 2 * time.Minute
+	spinLimit = time.Minute
 )
 
 // briefWaits matches the stacks that [stuckInNetHTTP] excuses.

@@ -4,8 +4,9 @@
 // A seed draws a protocol, a stack of transports, a policy, a few calls with
 // their bodies and deadlines, and the faults that each call meets. The scenario
 // runs with real net/http on the network of package wire, in virtual time. Then
-// the oracles in oracle_test.go compare what the callers saw with the server's
-// ledger. They hold the library to what its manual promises, never to its tuning.
+// the oracles compare what the callers saw with the server's ledger (oracle_test.go)
+// and with plainer clients (floor_test.go). They hold the library to what its
+// manual promises, never to its tuning.
 //
 //	go test ./internal/testkit/wire/simulation -run Seeds -sim.seeds 10000
 //	go test ./internal/testkit/wire/simulation -run Seeds -sim.first 4711 -sim.seeds 1 -count 100

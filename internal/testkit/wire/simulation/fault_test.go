@@ -74,6 +74,8 @@ func drawFault(d dice, kind faultKind, when stage) fault {
 // unprocessed reports whether HTTP/2 itself promises that the request had no effect.
 func (f fault) unprocessed() bool { return f.kind == refuses || f.kind == turnsAway }
 
+func (f fault) cuts() bool { return f.kind == cutsBody }
+
 // transient reports whether the default policy retries after f, and soon.
 func (f fault) transient() bool {
 	if f.kind == answers {

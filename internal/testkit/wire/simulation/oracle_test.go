@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/httpretry/httpretry"
 )
 
 // resendsAfterReset is whether net/http sends a request again after a PROTOCOL_ERROR.
@@ -20,10 +18,6 @@ var resendsAfterReset = version.Compare(version.Lang(runtime.Version()), "go1.27
 
 // defaultMaxAttempts is in the manual.
 const defaultMaxAttempts = 5
-
-// maxLostConnections is how many connections in a row may fail a request before the
-// library ends the attempt, where net/http would go on. Such a server is not healthy.
-const maxLostConnections = 3
 
 // checkAll runs once the calls have ended and all is quiet.
 func (t *trial) checkAll() {
@@ -36,8 +30,9 @@ func (t *trial) checkAll() {
 		t.checkPromptEnd(r)
 		t.checkEvents(r)
 		t.checkLastAnswer(r)
+		t.checkNamedWaits(r)
+		t.checkRescue(r)
 	}
-	t.checkRescue(t.records[0])
 	t.checkReleased()
 }
 
@@ -121,7 +116,7 @@ func (t *trial) checkResponse(r *record, header http.Header, got []byte) {
 // checkLastAnswer: a failed response that the caller gets can still be read.
 func (t *trial) checkLastAnswer(r *record) {
 	undisturbed := t.isolated() && r.ending == never && !t.policy.mayCutShort() && r.body.kind == noBody
-	onlyAnswers := !slices.ContainsFunc(r.faults, func(f fault) bool { return f.kind != answers })
+	onlyAnswers := r.meetsOnly(func(f fault) bool { return f.kind == answers })
 	if undisturbed && onlyAnswers && (r.err != nil || r.readErr != nil) && !r.underDo && r.report.Attempts() == len(r.ledger()) {
 		t.violate("spoiled", "call %d was answered every time, and got %v", r.id, cmp.Or(r.err, r.readErr))
 	}
@@ -188,16 +183,19 @@ func (t *trial) checkEvents(r *record) {
 	}
 }
 
-// checkRescue: a first call that is safe to repeat outlasts transient faults, if the
-// user has allowed enough attempts and set no other limit.
-func (t *trial) checkRescue(r *record) {
-	p := t.policy
-	allowed := p.MaxAttempts > len(r.faults) && p.MaxElapsed == 0 && p.Budget == (httpretry.Budget{}) && p.Statuses == nil &&
-		p.classifier != stopsAtTheNext && !p.mayCutShort() && r.ending == never
-	possible := t.isolated() && p.allowsRepeat(r.call) && r.body.rereadable() &&
-		!slices.ContainsFunc(r.faults, func(f fault) bool { return !f.transient() })
-	if r.ended && allowed && possible && r.status != http.StatusOK {
-		t.violate("rescue", "call %d was lost, though a plain retry loop would have saved it", r.id)
+// checkNamedWaits: a wait that the server names is never shortened.
+func (t *trial) checkNamedWaits(r *record) {
+	sawEveryAnswer := t.isolated() && !t.policy.mayCutShort() && r.body.kind == noBody
+	if !sawEveryAnswer || t.policy.classifier == retriesAtOnce {
+		return
+	}
+	ledger := r.ledger()
+	for i := 1; i < len(ledger); i++ {
+		last, next := ledger[i-1], ledger[i]
+		seconds, _ := strconv.Atoi(last.fault.wait) // Zero if it names none.
+		if gap := next.at.Sub(last.at); next.host == last.host && gap < time.Duration(seconds)*time.Second {
+			t.violate("early", "call %d was told to wait %d s, and came back after %v", r.id, seconds, gap)
+		}
 	}
 }
 
@@ -213,51 +211,4 @@ func (t *trial) checkReleased() {
 			t.violate("budget", "%d permits are held and %d calls wait", origin.Held, origin.Waiting)
 		}
 	}
-}
-
-// lostCalls returns the calls that failed, where plain net/http can be held against
-// the library: nothing else disturbed them, and the user set nothing that cuts them.
-func (t *trial) lostCalls() []*record {
-	if !t.isolated() || t.policy.mayCutShort() {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(t.records), func(r *record) bool {
-		readsForCaller := t.policy.ReadAhead > 0 || t.policy.Routes[r.path].ReadAhead > 0
-		seesMore := readsForCaller && (r.reading == closeUnread || r.reading == closeHalfway) // It meets a cut that the caller would miss.
-		return !r.ended || r.succeeded() || seesMore || !r.plainMaySucceed()
-	})
-}
-
-// plainMaySucceed spares a second trial where its result is known.
-func (r *record) plainMaySucceed() bool {
-	if r.body.faulty() || r.body.kind == changedMemory || r.body.kind == changedStream {
-		return false
-	}
-	return len(r.faults) == 0 || r.faults[0].kind != answers
-}
-
-// checkAgainstPlain: no call is lost that plain net/http would finish, unless it
-// does so by a repeat that is not safe, or with the wrong bytes.
-func (t *trial) checkAgainstPlain(ours, plain *record) {
-	ledger := plain.ledger()
-	if !plain.succeeded() || plain.upload.overlaps.Load() > 0 {
-		return
-	}
-	if connectionsLost(ledger) >= maxLostConnections {
-		return
-	}
-	risked := slices.ContainsFunc(ledger[:len(ledger)-1], func(a arrival) bool { return !a.fault.unprocessed() && a.fault.kind != redirects })
-	if !risked || t.policy.allowsRepeat(ours.call) {
-		t.violate("plain", "call %d was lost, and plain net/http finishes it in %d sends", ours.id, len(ledger))
-	}
-}
-
-func connectionsLost(ledger []arrival) int {
-	lost := 0
-	for _, a := range ledger[:len(ledger)-1] {
-		if a.fault.kind != refuses && a.fault.kind != redirects {
-			lost++
-		}
-	}
-	return lost
 }

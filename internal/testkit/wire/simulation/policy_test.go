@@ -82,6 +82,13 @@ func drawPolicy(d dice) policy {
 	return p
 }
 
+// ensureAnEnd limits the attempts where a timeout may be too short for any to succeed.
+func (p *policy) ensureAnEnd() {
+	if p.MaxAttempts == httpretry.Unlimited && (p.AttemptTimeout > 0 || p.StallTimeout > 0) {
+		p.MaxAttempts = 20
+	}
+}
+
 func drawThrottle(d dice) *httpretry.Throttle {
 	throttle := &httpretry.Throttle{Rate: pick(d, 0.0, 0, 2, 1000), MaxWait: pick(d, 0, 0, time.Second)}
 	if throttle.Rate > 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit/wire"
 )
 
 // A record is what happened to one call in one trial.
@@ -37,7 +38,14 @@ type record struct {
 func (r *record) arrive(req *http.Request) *arrival {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a := &arrival{fault: fault{kind: behaves}, host: req.Host, key: req.Header.Get("Idempotency-Key"), resumes: req.Header.Get("Range") != ""}
+	a := &arrival{
+		fault:   fault{kind: behaves},
+		host:    req.Host,
+		conn:    wire.ConnOf(req),
+		at:      time.Now(),
+		key:     req.Header.Get("Idempotency-Key"),
+		resumes: req.Header.Get("Range") != "",
+	}
 	if len(r.arrivals) < len(r.faults) {
 		a.fault = r.faults[len(r.arrivals)]
 	}

@@ -59,6 +59,7 @@ func drawScenario(seed uint64) *scenario {
 	if theme.adjust != nil {
 		theme.adjust(d, &s.policy)
 	}
+	s.policy.ensureAnEnd()
 	s.warm = d.oneIn(2)
 	s.together = d.oneIn(2)
 

@@ -24,6 +24,8 @@ const (
 type arrival struct {
 	fault   fault
 	host    string
+	conn    *wire.Conn
+	at      time.Time
 	key     string // its Idempotency-Key
 	resumes bool   // it asks for a range
 	applied bool
