@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -398,4 +400,29 @@ func TestDeadlinesAloneShowThatThePrimaryHangs(t *testing.T) {
 		})
 		assert.Equal(t, 200, get(transport, testURL).status)
 	})
+}
+
+func TestUselessFallbackLosesNoCallsToAFlakyPrimary(t *testing.T) {
+	const latency = 20 * time.Millisecond
+	flaky := step(func(req *http.Request) (*http.Response, error) {
+		call, _ := strconv.ParseUint(req.URL.RawQuery, 10, 64)
+		luck := rand.New(rand.NewPCG(call, uint64(httpretry.AttemptNumber(req.Context()))))
+		if luck.Float64() < 0.05 {
+			return answer(503)(req)
+		}
+		return answer(200)(req)
+	})
+	for _, status := range []int{404, 500, 503} {
+		for _, gap := range []time.Duration{time.Second, 10 * time.Millisecond} {
+			virtual(t, fmt.Sprint(status, " every ", gap), func(t *testing.T) {
+				base := regions{"api.test": play(after(latency, flaky)), "eu.test": play(after(latency, answer(status)))}
+				transport := withFallbacks(t, base, httpretry.Policy{}, "https://eu.test")
+				inParallel(1000, func(i int) {
+					time.Sleep(time.Duration(i) * gap)
+					assert.Equal(t, 200, get(transport, fmt.Sprint(testURL, "?", i)).status)
+				})
+				assert.Positive(t, base["eu.test"].count())
+			})
+		}
+	}
 }

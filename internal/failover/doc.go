@@ -8,7 +8,8 @@
 //   - A path that fails at another origin too is broken everywhere. Its failures are
 //     struck out, unless some origin has served that path meanwhile.
 //   - While only one path has failed, and no other origin has served it, the origin is
-//     down for that path alone. The next call to the path shows which is at fault.
+//     down for that path alone. The next call to the path shows which is at fault,
+//     and one good answer from the origin ends the suspicion.
 //
 // Some first attempts go to an origin that is down, as probes, and a few good answers
 // in a row bring it back. A call that could move on after a failure is preferred for that.

@@ -58,6 +58,7 @@ func TestFirst(t *testing.T) {
 		{"a success starts the count again", four + "0b+ " + four, 0, 0},
 		{"so does a 404", four + "0b? " + four, 0, 0},
 		{"five on one path move that path", five, 1, 0},
+		{"until one good answer", five + "0b+", 0, 0},
 		{"and all paths, once a fallback serves it", down, 1, 1},
 		{"a 404 does not serve it", five + "1a?", 1, 0},
 		{"nor does a success on another path", five + "1b+", 1, 0},

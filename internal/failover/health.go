@@ -124,7 +124,7 @@ func (h *health) servedElsewhere(path Path) {
 // answered records a good answer, and reports whether the origin now works.
 func (h *health) answered(now time.Time) bool {
 	h.probes++
-	if h.down() && h.probes < upAfter {
+	if h.downForAll() && h.probes < upAfter {
 		h.probeAt = now.Add(-unsafeProbeAfter) // The next call of any kind may follow.
 		return false
 	}
