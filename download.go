@@ -14,12 +14,13 @@ import (
 // A download is a response body that carries on from another response, a part, when it
 // breaks. resume.go gets those parts.
 type download struct {
-	transport *Transport
-	ctx       context.Context // of every resume
-	cancel    context.CancelFunc
-	link      link           // where the latest bytes came from
-	redirects redirectChain  // requests that led to the first link; nil if there was no redirect
-	response  *http.Response // the caller's, which gets the trailers
+	transport  *Transport
+	ctx        context.Context // of every resume
+	cancel     context.CancelFunc
+	maxResumes int            // from the first link's policy, since a later link's may have none
+	link       link           // where the latest bytes came from
+	redirects  redirectChain  // requests that led to the first link; nil if there was no redirect
+	response   *http.Response // the caller's, which gets the trailers
 
 	whole    byterange.Representation
 	start    int64          // offset of the caller's first byte
@@ -63,18 +64,19 @@ func (x *requestCall) makeResumable(resp *http.Response) (why *Reason) {
 	}
 	ctx, cancel := context.WithCancel(x.ctx)
 	d := &download{
-		transport: x.transport,
-		ctx:       ctx,
-		cancel:    cancel,
-		link:      link{req: x.sender.req.Clone(ctx), policy: x.policy, origin: x.place.origin},
-		redirects: x.redirectChain(ctx),
-		response:  resp,
-		whole:     whole,
-		start:     span.Start,
-		unread:    span,
-		part:      resp,
-		partSpan:  span,
-		body:      resp.Body,
+		transport:  x.transport,
+		ctx:        ctx,
+		cancel:     cancel,
+		maxResumes: x.policy.MaxResumes,
+		link:       link{req: x.sender.req.Clone(ctx), policy: x.policy, origin: x.place.origin},
+		redirects:  x.redirectChain(ctx),
+		response:   resp,
+		whole:      whole,
+		start:      span.Start,
+		unread:     span,
+		part:       resp,
+		partSpan:   span,
+		body:       resp.Body,
 	}
 	resp.Body = d
 	return &d.why

@@ -60,8 +60,12 @@ func (d *download) followRedirects() (link, *http.Response, byterange.Span) {
 	req := d.redirects[0].Clone(d.ctx)
 	for hop := 1; req != nil && hop <= maxRedirects+1; hop++ {
 		asked := d.ask(req)
-		x := d.transport.newRequestCall(req, d.transport.engine.current().match(req))
-		resp, err := x.respond()
+		x := d.newResumeCall(req, d.transport.engine.current().match(req))
+		resp, err := x.respond(func() outcome {
+			o := x.start()
+			x.attempts++ // The attempt that was cut counts as the first.
+			return o
+		})
 		if err != nil || resp == nil {
 			break
 		}

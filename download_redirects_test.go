@@ -1,6 +1,7 @@
 package httpretry_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -132,4 +133,32 @@ func TestUnsafeRequestIsNotRepeatedForANewLink(t *testing.T) {
 			assert.Equal(t, 1, base["hub.test"].count())
 		})
 	}
+}
+
+func TestNewLinkIsPartOfTheResume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cut := file(alphabet, `"v"`, 10)
+		base := regions{
+			"hub.test":   play(redirect("https://cdn.test/file"), redirect("https://other.test/file")),
+			"cdn.test":   play(cut, answer(403)),
+			"other.test": play(cut), // Its own policy has no MaxResumes.
+		}
+		calls := 0
+		transport := build(t, httpretry.Config{
+			Base:  base,
+			Hosts: map[string]httpretry.Policy{"cdn.test": resuming},
+			OnEvent: func(_ context.Context, e httpretry.Event) {
+				if e.CallKind() != "" {
+					calls++
+				}
+			},
+		})
+		var report httpretry.Report
+		ctx := httpretry.WithCall(t.Context(), httpretry.Call{Report: &report})
+		got := roundTrip(step((&http.Client{Transport: transport}).Do), request(ctx, "GET", "https://hub.test/latest", nil))
+		assert.Equal(t, alphabet, got.body)
+		assert.Equal(t, 2, calls, "the two that http.Client made")
+		assert.Equal(t, 6, report.Attempts())
+		assert.Empty(t, report.Reason())
+	})
 }
