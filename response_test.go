@@ -83,9 +83,9 @@ func TestSlowLastResponseIsNotCut(t *testing.T) {
 			_, _ = io.WriteString(w, "late")
 			_ = w.Close()
 		}()
-		base := play(answer(429), answer(200), answer(429), answerWith(429, func() io.Reader { return r }))
+		base := play(answer(503, "Retry-After", "60"), answerWith(503, func() io.Reader { return r }), answer(200))
 		transport := with(t, base, httpretry.Policy{Backoff: quick, Budget: httpretry.Budget{Reserve: 1, MaxWait: time.Second / 2}})
-		get(transport, testURL)
+		go get(transport, testURL)   // This call keeps the only permit.
 		time.Sleep(10 * time.Second) // Calls this rare leave the origin idle only after a long time.
 		got := send(transport, request(t.Context(), "GET", testURL, nil))
 		assert.Equal(t, httpretry.ReasonBudget, got.reason)
