@@ -2,6 +2,7 @@ package resend
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -19,6 +20,7 @@ import (
 	"github.com/httpretry/httpretry/internal/conns"
 	"github.com/httpretry/httpretry/internal/neterr"
 	"github.com/httpretry/httpretry/internal/origin"
+	"github.com/httpretry/httpretry/internal/testkit/wire"
 )
 
 type fakeConn struct {
@@ -43,6 +45,7 @@ type rig struct {
 
 	read, retired bool // the body has been read; every reused connection is retired
 	sends         int
+	exclusive     bool // the last send was to an HTTP/1 connection
 	revivals      int
 	waits         []time.Duration // of each resend that Again allowed
 }
@@ -50,7 +53,11 @@ type rig struct {
 func (r *rig) Unread() bool                            { return !r.read }
 func (r *rig) Revive()                                 { r.revivals++ }
 func (r *rig) Retired(info httptrace.GotConnInfo) bool { return r.retired && info.Reused }
-func (r *rig) Sending(httptrace.GotConnInfo, bool)     { r.sends++ }
+
+func (r *rig) Sending(_ httptrace.GotConnInfo, exclusive bool) {
+	r.sends++
+	r.exclusive = exclusive
+}
 
 // newRig takes words that describe the attempt. Without any, it is a safe GET to an
 // origin of unknown protocol, behind a wrapper.
@@ -99,12 +106,15 @@ func newRig(t *testing.T, words string) *rig {
 	return r
 }
 
-var (
-	errRefused  = errors.New("http2: Transport: cannot retry err [stream error: stream ID 1; REFUSED_STREAM] after Request.Body was written")
-	errReset    = errors.New("http2: Transport: cannot retry err [stream error: stream ID 1; PROTOCOL_ERROR] after Request.Body was written")
-	errNoRewind = errors.New("net/http: cannot rewind body after connection loss")
-	errDial     = &net.OpError{Op: "dial", Err: io.EOF}
-)
+var scriptErrors = map[string]error{
+	"refused": errors.New("http2: Transport: cannot retry err [stream error: stream ID 1; REFUSED_STREAM] after Request.Body was written"),
+	"reset":   errors.New("http2: Transport: cannot retry err [stream error: stream ID 1; PROTOCOL_ERROR] after Request.Body was written"),
+	"rewind":  errors.New("net/http: cannot rewind body after connection loss"),
+	"dial":    &net.OpError{Op: "dial", Err: io.EOF},
+	"proxy":   &net.OpError{Op: "proxyconnect", Err: io.EOF},
+	"read":    &net.OpError{Op: "read", Err: io.EOF},
+	"eof":     io.EOF,
+}
 
 // play runs a script, and ends the attempt with the last error that the script names.
 // "new:a", "old:a" and "idle:a" ask for a connection and get the one named a.
@@ -132,7 +142,7 @@ func (r *rig) play(script string) Findings {
 		case "reset":
 			r.resets.Add(1)
 		case "error":
-			err = map[string]error{"refused": errRefused, "reset": errReset, "rewind": errNoRewind, "dial": errDial, "eof": io.EOF}[name]
+			err = scriptErrors[name]
 			if wait, again := r.guard.Again(err); again {
 				r.waits = append(r.waits, wait)
 			}
@@ -150,9 +160,7 @@ func (r *rig) offer(kind, name string) {
 		r.conns[name] = new(fakeConn)
 	}
 	info := httptrace.GotConnInfo{Conn: r.conns[name], Reused: kind != "new", WasIdle: kind == "idle" || kind == "busy"}
-	if kind == "idle" { // A busy connection has been idle for no time.
-		info.IdleTime = time.Hour
-	}
+	info.IdleTime = map[string]time.Duration{"idle": time.Hour, "busy": time.Millisecond / 2}[kind]
 	r.hooks.GotConn(info)
 }
 
@@ -200,6 +208,8 @@ func TestProofThatNothingWasSent(t *testing.T) {
 		{"a connection is not", "POST unsafe", "new:a error:eof", 1, ""},
 		{"nor a dial error after an HTTP/1 send", "POST unsafe pool", "old:a ask:api error:dial", 1, ""},
 		{"a dial error after a GOAWAY is", "POST unsafe own h2c", "old:a wrote ask:api error:dial", 1, "unsent"},
+		{"or a proxy's", "POST unsafe own h2c", "old:a wrote ask:api error:proxy", 1, "unsent"},
+		{"not a failed read", "POST unsafe own h2c", "old:a wrote ask:api error:read", 1, ""},
 		{"but not another error", "POST unsafe own h2c", "old:a wrote ask:api error:eof", 1, ""},
 		{"nor a body's own dial error", "POST unsafe own h2c", "old:a wrote error:dial", 1, ""},
 		{"nor behind a wrapper", "POST unsafe h2", "old:a ask:api error:dial", 1, ""},
@@ -224,6 +234,7 @@ func TestResendsOverHTTP1(t *testing.T) {
 		{"end after three", "pool", "old:a old:b old:c old:d", 3, "stopped resent closed:d"},
 		{"pass over stale connections for the third", "h1", "idle:a idle:b idle:c idle:d new:e ok", 3, "resent closed:c closed:d"},
 		{"take one that has worked since", "h1", "idle:a idle:b busy:c ok", 3, "resent"},
+		{"are reported if the protocol is unknown", "PUT Idempotency-Key", "old:a old:b ok", 2, "resent"},
 		{"are not counted if the protocol is unknown", "", "old:a old:b old:c old:d ok", 4, "resent"},
 		{"are not the requests of a layer below", "unsafe h1", "new:a answer new:b answer new:c answer new:d ok", 4, ""},
 	})
@@ -235,6 +246,7 @@ func TestResendsOverHTTP2(t *testing.T) {
 		{"also behind a wrapper", "unsafe", "old:a wrote old:a ok", 2, ""},
 		{"before the headers left are harmless", "POST unsafe pool h2c", "old:a new:b ok", 2, ""},
 		{"with no reset in the pool are harmless", "POST unsafe own h2c", "old:a wrote old:b wrote old:c wrote old:d ok", 4, ""},
+		{"even of a request that HTTP/1 would replay", "PUT Idempotency-Key own h2c", "old:a wrote old:b ok", 2, ""},
 		{"end after three new connections", "POST unsafe own h2c", "new:a wrote new:b wrote new:c wrote new:d", 3, "stopped unsent"},
 		{"unless a busy one comes between", "POST unsafe own h2c", "new:a new:b old:c new:d new:e ok", 5, ""},
 		{"of a body that never left are ours to make", "POST unsafe body", "old:a error:rewind new:b ok", 2, "again"},
@@ -285,6 +297,12 @@ func TestGetBodyIsWithheldOnlyWhereAResetCouldUseIt(t *testing.T) {
 		"PUT body pool https":            false,
 	} {
 		assert.Equal(t, want && conns.ResendsAfterReset, newRig(t, attempt).req.GetBody == nil, attempt)
+	}
+}
+
+func TestHeadersAreFollowedOnlyForAWriteThatMayBeReset(t *testing.T) {
+	for attempt, want := range map[string]bool{"PUT h2": true, "PUT h1": false, "h2": false} {
+		assert.Equal(t, want && conns.ResendsAfterReset, newRig(t, attempt).hooks.WroteHeaders != nil, attempt)
 	}
 }
 
@@ -342,8 +360,38 @@ func TestProtocolsAreLearnedFromResponses(t *testing.T) {
 		r.protocols.learn(key, unknown, &http.Response{ProtoMajor: 1})
 	}
 	assert.Equal(t, unknown, r.protocols.of(r.guard.Origin), "the table is bounded")
+	assert.Equal(t, http1, r.protocols.of(maxOrigins-2), "but is not emptied each time")
 
 	for attempt, want := range map[string]bool{"h1": true, "h2": false, "": false} {
 		assert.Equal(t, want, newRig(t, attempt).play("new:a").Exclusive, attempt)
+	}
+}
+
+func TestOnlyOurOwnAnswerTeachesTheProtocol(t *testing.T) {
+	for _, rule := range []struct {
+		script string
+		status int
+	}{{"", 200}, {"ask:api ask:dns got:a", 200}, {"new:a", 101}} {
+		r := newRig(t, "")
+		r.play(rule.script)
+		r.guard.Finish(&http.Response{StatusCode: rule.status, ProtoMajor: 1}, nil)
+		assert.Equal(t, unknown, r.protocols.of(r.guard.Origin), rule)
+	}
+}
+
+func TestTLSSaysWhatAConnectionSpeaks(t *testing.T) {
+	for name, want := range map[string]protocol{"h2": http2, "http/1.1": http1} {
+		ours, theirs := net.Pipe()
+		go func() { _, _ = io.Copy(io.Discard, tls.Server(theirs, wire.ServerTLS(name))) }()
+		config := wire.ClientTLS()
+		config.ServerName = "api.test"
+		config.NextProtos = []string{name}
+		conn := tls.Client(ours, config)
+		require.NoError(t, conn.Handshake())
+		r := newRig(t, "h2")
+		r.hooks.GotConn(httptrace.GotConnInfo{Conn: conn})
+		assert.Equal(t, want, r.guard.last.protocol)
+		assert.Equal(t, want == http1, r.exclusive)
+		require.NoError(t, ours.Close())
 	}
 }
