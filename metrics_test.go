@@ -229,6 +229,7 @@ func TestThrottledRetryIsAnnouncedOnlyWhenItIsSent(t *testing.T) {
 			var events []string
 			p := throttled(tc.rate)
 			p.Backoff = second
+			p.MaxElapsed = 2 * time.Minute
 			get(build(t, httpretry.Config{Base: play(tc.first, answer(200)), Policy: p, OnEvent: func(_ context.Context, e httpretry.Event) {
 				events = append(events, fmt.Sprint(e.Kind, " ", e.Wait))
 			}}), testURL)

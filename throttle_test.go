@@ -114,7 +114,9 @@ func TestSlotThatComesTooLate(t *testing.T) {
 		assert.Equal(t, 6, base.count())
 	})
 	virtual(t, "for a retry", func(t *testing.T) {
-		got := send(with(t, answer(503), throttled(0.001)), request(t.Context(), "GET", testURL, nil))
+		p := throttled(0.001)
+		p.MaxElapsed = time.Minute
+		got := send(with(t, answer(503), p), request(t.Context(), "GET", testURL, nil))
 		assert.Equal(t, "body 503", got.body)
 		assert.Equal(t, httpretry.ReasonThrottled, got.reason)
 		assert.Less(t, got.took, time.Second)

@@ -60,7 +60,7 @@ type Buckets [len(bucketHeaders)]Bucket
 
 // ReadBuckets reports whether h describes any bucket, and is not from a cache.
 func ReadBuckets(h http.Header) (all Buckets, found bool) {
-	if cached(h) {
+	if Cached(h) {
 		return all, false
 	}
 	for i := range bucketHeaders {

@@ -28,7 +28,7 @@ type Quota struct {
 // ReadQuota reads the quota headers of a response, unless it came from a cache.
 func ReadQuota(h http.Header) Quota {
 	q := Quota{Remaining: math.Inf(1)}
-	if !mentionsQuota(h) || cached(h) {
+	if !mentionsQuota(h) || Cached(h) {
 		return q
 	}
 	for _, names := range windowHeaders {
@@ -63,9 +63,9 @@ func mentionsQuota(h http.Header) bool {
 	return false
 }
 
-// cached reports whether the counts in h are those of some earlier request. Go's
+// Cached reports whether the counts in h are those of some earlier request. Go's
 // client-side caches set X-From-Cache in place of Age.
-func cached(h http.Header) bool {
+func Cached(h http.Header) bool {
 	age, _ := parseCount(first(h, "Age"))
 	return age > 0 || first(h, "X-From-Cache") != ""
 }

@@ -6,139 +6,140 @@ import (
 	"github.com/httpretry/httpretry/internal/ratelimit"
 )
 
-// A Result is what a response means for the quota.
+// A Result is what an attempt's outcome means for the quota.
 type Result int
 
 // The results.
 const (
-	Served          Result = iota // The server took the request, whatever it made of it.
-	Limited                       // It refused the request, because of the quota.
-	Failed                        // It had a transient failure.
-	Private                       // The response concerns this call alone.
-	EndpointLimited               // It refused the request, because of a limit on its [Endpoint] alone.
+	Unknown         Result = iota // it says nothing of the quota, as with a cache hit or no response
+	Served                        // the server counted the request, whatever it made of it
+	Limited                       // the server refused it, because of the quota
+	EndpointLimited               // the server refused it, because of a limit on its [Endpoint] alone
+	Failed                        // the server had a failure
 )
 
 // An Answer is what the throttle needs to know of a response.
 type Answer struct {
 	Result  Result
-	Wait    time.Duration // The server asked for this wait.
-	Quota   ratelimit.Quota
-	Buckets *ratelimit.Buckets // It is nil unless the response describes some.
+	Wait    time.Duration      // wait that a refusal or failure named; zero for none
+	Quota   ratelimit.Quota    // what the quota headers say
+	Buckets *ratelimit.Buckets // nil unless the response describes some
 }
 
-// reviewAfter is how far a pause must move before the queue is reviewed again. A
-// burst of refusals would otherwise walk the queue once for each.
-const reviewAfter = 100 * time.Millisecond
-
-// answered learns from a. It returns the length of the pause that a has begun or
-// extended, if any.
-func (l *limiter) answered(x Caller, t *Ticket, a *Answer, now time.Time) time.Duration {
+// answered gives back the slot of t's attempt, and learns from its answer.
+func (l *limiter) answered(t *Ticket, a *Answer, now time.Time) {
 	l.advance(now)
-	before := l.pause
-	if t.test {
-		l.pause.testEnds = time.Time{}
+	p := &l.pause
+	wasPaused, refusedProbes := p.active(), p.refusedProbes
+	isProbe := p.probing() && t.attempt == p.probe.attempt
+	if t.attempt != 0 {
+		l.window.inFlight--
+		t.attempt = 0
 	}
-	news, explained := l.buckets.answered(t, a, now)
+	newBucket, explained := l.buckets.answered(t, a, now)
 
-	var wait time.Duration
-	var why cause
 	switch a.Result {
 	case Served:
-		wait, why = l.served(t, a, now), spentQuota
+		l.served(t, a, isProbe, now)
 	case Limited:
-		wait, why = l.limited(t, a, explained, now)
+		l.limited(t, a, isProbe, explained, now)
 	case Failed:
-		// A single 503 may come from one bad replica, so it takes two failures in a
-		// row to pause every call.
-		if wait, why = a.Quota.Wait, outage; !l.healthy {
-			wait = a.Wait
+		l.failed(t, a, isProbe, now)
+	}
+	if isProbe && p.probing() { // The answer was no evidence, so the wait stands, and no more than that.
+		if p.probe.early {
+			p.probe = probe{}
+		} else {
+			l.resume(now)
 		}
 	}
-	if a.Result != Private {
-		l.healthy = a.Result == Served
-	}
 
-	held := false
-	if wait > 0 {
-		l.label(x, now)
-		if t.test && why == namedLimit && l.pause.open() {
-			l.pause.until = now // The newest word replaces the older, even if it is shorter.
-		}
-		held = l.pause.hold(wait, why, now.Sub(t.sent), now)
-	}
-	if l.pause.open() && (wait > 0 || a.Result == Limited || (t.test && a.Result == Failed)) {
-		l.pause.blame(t.endpoint, before.open())
-	}
-	if l.pause.open() && confirms(t, a, before.open()) {
-		l.pause.confirm(now)
-	}
-	t.test = false
-	if a.Result == Limited {
-		t.refusals++
-	}
-
-	p := &l.pause
-	if news || p.open() != before.open() || p.testing() != before.testing() || p.confirmed != before.confirmed ||
-		p.until.Sub(before.until) > reviewAfter {
+	// A review walks the whole queue, so a short pause must be confirmed first.
+	beganLong := !wasPaused && p.until.Sub(now) > shortWait
+	if newBucket || beganLong || p.refusedProbes > refusedProbes {
 		l.review(now)
 	}
-	if !held {
-		return 0
-	}
-	l.bookings.forget()
-	return p.until.Sub(now)
 }
 
-// confirms reports whether a is a second call's evidence for a pause.
-func confirms(t *Ticket, a *Answer, paused bool) bool {
-	if t.test {
-		return a.Result == Limited || a.Result == Failed
-	}
-	return paused && a.Result == Limited && t.refusals == 0
-}
-
-// served returns how long to pause for a quota that is spent.
-func (l *limiter) served(t *Ticket, a *Answer, now time.Time) time.Duration {
-	l.proven, l.latency = true, average(l.latency, now.Sub(t.sent))
-	if l.refusals.served(now) {
-		l.learned.rate = 0
-	}
-	// A test proves little if others were refused meanwhile: a real limit serves some calls too.
-	if t.test && !l.pause.contested {
-		l.lenient = l.lenient || (l.pause.cause == spentQuota && a.Quota.Wait > 0)
-		if l.pause.disprove(t.endpoint); l.pause.open() && !t.sent.Before(l.pause.since) {
-			l.lift(now)
+func (l *limiter) served(t *Ticket, a *Answer, isProbe bool, now time.Time) {
+	p := &l.pause
+	l.healthy = true
+	l.proven = true
+	l.latency = average(l.latency, now.Sub(t.sent))
+	l.noise.served()
+	if isProbe {
+		if p.cause == spentQuota && p.probe.early && a.Quota.Wait > 0 {
+			l.lenient = true
 		}
+		l.resume(now)
 	}
 	if a.Buckets != nil { // They say more than the counts do.
-		return 0
+		return
 	}
-	if !l.pause.open() {
-		l.learned.served(a.Quota.Remaining, now)
+	l.learned.served(a.Quota.Remaining, l.window.inFlight, now)
+	if a.Quota.Wait > 0 && !l.lenient && !p.active() && !t.sent.Before(p.lastBegan) {
+		p.hold(t, spentQuota, a.Quota.Wait, now)
 	}
-	if l.lenient {
-		return 0
-	}
-	return a.Quota.Wait
 }
 
-// limited returns how long to pause after a refusal.
-func (l *limiter) limited(t *Ticket, a *Answer, explained bool, now time.Time) (time.Duration, cause) {
+func (l *limiter) failed(t *Ticket, a *Answer, isProbe bool, now time.Time) {
+	// A single 503 may come from one bad replica, so it takes two failures in a row
+	// to pause every call.
+	wait := a.Quota.Wait
+	if !l.healthy {
+		wait = a.Wait
+	}
+	l.healthy = false
+	if wait > 0 {
+		l.hold(t, outage, wait, isProbe, now)
+	}
+}
+
+func (l *limiter) limited(t *Ticket, a *Answer, isProbe, explained bool, now time.Time) {
+	p := &l.pause
+	l.healthy = false
 	l.lenient = false
-	// A request that left before the last pause says nothing of the rate since.
-	stale := t.sent.Before(l.learned.run.began)
+	t.refusals++
+	stale := !p.active() && t.sent.Before(p.lastBegan) // The last pause has dealt with its wave.
 	if !stale {
 		l.learned.refused(l.weight(t.load))
 	}
-	switch {
-	case explained, stale:
-		return a.Wait, unrelated
-	case a.Wait > 0:
-		return a.Wait, namedLimit
+	if explained {
+		if a.Wait > 0 {
+			l.hold(t, lowBucket, a.Wait, isProbe, now)
+		}
+		return
 	}
-	wait := l.refusals.refused(t.refusals > 0, l.queue.len(), now)
-	if l.pause.open() && (t.refusals == 0 || t.sent.Before(l.pause.since)) {
-		return 0, guessedLimit // The pause already answers this refusal.
+	if l.noise.explains(t.refusals > 1, now) && !p.active() {
+		return
 	}
-	return wait, guessedLimit
+	l.window.refused(t.sent, l.latency, now)
+	if stale {
+		return
+	}
+	if t.refusals > 1 && !p.active() && l.learned.base > 0 && l.window.inFlight == 0 {
+		l.noise.pacedRetryRefused()
+	}
+
+	wait := a.Wait
+	guessed := wait == 0 || (isProbe && !p.probe.early && p.refusedProbes > 0)
+	if guessed && (isProbe || !p.active()) {
+		wait = max(wait, p.guess(l.learned.base, now))
+	}
+	l.hold(t, refusal, wait, isProbe, now)
+	p.guessed = guessed
+	p.cause = refusal
+}
+
+// hold pauses the quota, because t was turned down.
+func (l *limiter) hold(t *Ticket, why cause, wait time.Duration, isProbe bool, now time.Time) {
+	p := &l.pause
+	if isProbe {
+		if p.probe.prompt && p.refusedProbes == 0 {
+			l.noise.promptProbeRefused()
+		}
+		p.probeRefused(now)
+	}
+	p.hold(t, why, wait, now)
+	p.lastRefusal = lastRefusal{sent: t.sent, took: now.Sub(t.sent), inFlight: l.window.inFlight}
 }

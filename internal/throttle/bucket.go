@@ -8,8 +8,6 @@ import (
 )
 
 const (
-	// usualWindow is how long an empty bucket takes to fill, unless the headers rule that out.
-	usualWindow = time.Minute
 	// resetRounding is how far off a reset may be, since many are in whole seconds.
 	resetRounding = time.Second
 

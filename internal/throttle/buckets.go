@@ -23,8 +23,8 @@ const (
 	cautionDecay = 0.9
 
 	// A call that would fail is sent anyway, since its tokens are only an estimate,
-	// unless that has been tried, or a request refused, within bucketTestGap.
-	bucketTestGap = 10 * time.Second
+	// unless that has been tried, or a request refused, within bucketProbeGap.
+	bucketProbeGap = 10 * time.Second
 )
 
 // buckets follows the quotas on requests and tokens that an LLM API reports. A nil
@@ -40,7 +40,7 @@ type buckets struct {
 
 	caution   float64
 	refusedAt time.Time
-	testedAt  time.Time
+	probedAt  time.Time
 }
 
 // A position says where a request stands among all that were sent.
@@ -104,15 +104,15 @@ func (b *buckets) bounded(of load) load {
 	return of
 }
 
-// mayTest reports whether t, which cannot wait for the buckets, may go regardless.
-func (b *buckets) mayTest(t *Ticket, now time.Time) bool {
+// mayProbe reports whether t, which cannot wait for the buckets, may go regardless.
+func (b *buckets) mayProbe(t *Ticket, now time.Time) bool {
 	if b == nil || !b.known {
 		return true
 	}
-	if t.refusals > 0 || now.Sub(latest(b.refusedAt, b.testedAt)) < bucketTestGap {
+	if t.refusals > 0 || now.Sub(latest(b.refusedAt, b.probedAt)) < bucketProbeGap {
 		return false
 	}
-	b.testedAt = now
+	b.probedAt = now
 	return true
 }
 
@@ -142,7 +142,7 @@ func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained
 	news, b.known = first, b.known || first
 	if a.Result == Served {
 		b.caution *= cautionDecay
-		b.testedAt = time.Time{}
+		b.probedAt = time.Time{}
 	}
 	if a.Buckets == nil {
 		return news, false

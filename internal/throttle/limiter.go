@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,103 +12,84 @@ type limiter struct {
 	key     Key
 	created time.Time
 
-	mu       sync.Mutex
-	queue    queue
-	version  uint64 // The stated rate comes from settings of this version.
+	// split says that some endpoint has a limit of its own, so that calls pass their
+	// endpoint's limiter before this one.
+	split atomic.Bool
+
+	mu    sync.Mutex
+	queue queue
+	timer *time.Timer // runs dispatch when time alone will let a call go; nil until needed
+
 	stated   schedule
 	pause    pause
-	learned  estimator
-	refusals refusals
-	buckets  *buckets  // It is nil unless calls estimate their tokens.
-	bookings *bookings // It is nil unless calls have a Store.
+	learned  learnedRate
+	window   window
+	noise    noise
+	buckets  *buckets  // nil unless calls estimate their tokens
+	bookings *bookings // nil unless calls have a Store
 
-	meanCost float64
-	latency  time.Duration // It is the mean for requests that were not refused.
-	healthy  bool          // The last answer was a success.
-	proven   bool          // The key is known to be one that calls really share.
-	lenient  bool          // The server goes on serving when it says that nothing remains.
+	version uint64 // version of the settings that the stated rate comes from
+	source  Source // policy that states the rate; nil if none does
 
-	used    bool // A call has used the limiter since the table's last sweep.
-	dropped bool // The table no longer has the limiter.
+	attempts uint64        // requests sent so far
+	meanCost float64       // zero until a request has had a cost
+	latency  time.Duration // mean for requests that were served
+	healthy  bool          // the last answer was a success
+	proven   bool          // the key is known to be one that calls really share
+	lenient  bool          // the server goes on serving when it says that nothing remains
 
-	origin, policy string
-	since          time.Time
+	refusedBeside int // requests in flight beside the refusal that the rate was last learned from
+
+	used    bool // a call has used the limiter since the table's last sweep
+	dropped bool // the table no longer has the limiter
+
+	origin, policy string    // of the call that was first held back
+	since          time.Time // when that was
 }
 
 // now reads only the monotonic clock, which takes half as long as time.Now.
 func (l *limiter) now() time.Time { return l.created.Add(time.Since(l.created)) }
 
-// configure adopts t's settings if they are newer, so that new policies also reach
-// the calls that are waiting. Where hosts share a key, the lowest stated rate holds.
-func (l *limiter) configure(t *Ticket, now time.Time) {
-	c := &t.config
+// configure adopts the settings of a call. Where policies share a key, the lowest
+// stated rate holds.
+func (l *limiter) configure(x Caller, c *Config, now time.Time) {
 	if c.FollowsTokens && l.buckets == nil {
 		l.buckets = &buckets{began: now}
 	}
 	if c.Store != nil && l.bookings == nil {
 		l.bookings = new(bookings)
 	}
+	if c.Version > l.version {
+		l.reload(now)
+		l.version = c.Version
+	}
 	stricter := c.Rate > 0 && (l.stated.rate == 0 || c.Rate < l.stated.rate)
-	if c.Version < l.version || (c.Version == l.version && !stricter) {
-		return
+	if stricter && c.Version == l.version {
+		l.source = x.Source()
+		l.setRate(c.Rate, c.Burst, now)
 	}
-	changed := l.stated.rate != c.Rate
-	l.version = c.Version
-	l.stated.configure(c.Rate, c.Burst, now)
-	if changed {
+}
+
+// reload takes the stated rate afresh from the policy that stated it.
+func (l *limiter) reload(now time.Time) {
+	if l.source != nil {
+		c := l.source()
+		l.version = c.Version
+		l.setRate(c.Rate, c.Burst, now)
+	}
+}
+
+func (l *limiter) setRate(rate, burst float64, now time.Time) {
+	if rate != l.stated.rate {
 		l.bookings.forget()
-		l.queue.wakeHead()
 	}
-}
-
-// advance ends a pause that has run out, or whose test has not been refused in time.
-func (l *limiter) advance(now time.Time) {
-	switch p := &l.pause; {
-	case !p.open():
-	case p.testing() && !now.Before(p.testEnds) && p.testEnds.Before(p.until) && !p.contested:
-		l.lift(now)
-	case !now.Before(p.until):
-		l.resume(p.until, p.cause != outage && p.cause != heard)
-	case p.testing() && p.contested:
-		p.testEnds = time.Time{} // Whatever becomes of that test, it will not lift the pause.
-		l.review(now)
-	}
-}
-
-// resume closes the pause, and lets the calls go at a rate and not in a wave.
-func (l *limiter) resume(at time.Time, limited bool) {
-	if l.pause.cause != unrelated {
-		l.learned.restart(l.pause.since, at, limited)
-	}
-	l.stated.drain(at)
-	l.pause.close()
-}
-
-// lift ends a pause that a test has shown to be wrong. Only one that was confirmed
-// before leaves a rate behind.
-func (l *limiter) lift(now time.Time) {
-	l.bookings.bypass(l.pause.until)
-	if p := &l.pause; p.confirmed {
-		// A limit was real if tests were refused for a while, or if only its length was our guess.
-		l.resume(now, p.cause == guessedLimit || (p.cause == namedLimit && now.Sub(p.since) > 2*firstTestGap))
-	}
-	l.pause.close()
-	l.review(now)
+	l.stated.configure(rate, burst, now)
 }
 
 // learns reports whether the learned rate applies to t. Cut off from its Store, a
 // process cannot know its share of a stated rate, so it learns that.
 func (l *limiter) learns(t *Ticket) bool {
 	return l.stated.rate == 0 || (t.health != nil && t.health.down())
-}
-
-// slot returns when the rates let t go, if it is next and there is no pause.
-func (l *limiter) slot(t *Ticket, now time.Time) time.Time {
-	slot := l.stated.slot(t.load.cost)
-	if l.learned.rate > 0 && l.learns(t) {
-		slot = latest(slot, l.learned.next)
-	}
-	return latest(slot, l.buckets.slot(t, now))
 }
 
 // take records that t is sent now, and has wanted to go since joined.
@@ -117,11 +99,14 @@ func (l *limiter) take(t *Ticket, joined, now time.Time) {
 	}
 	l.stated.take(t.load.cost, joined, now)
 	l.learned.take(l.weight(t.load), joined, now)
+	l.window.take(now)
 	l.buckets.take(t, now)
-	t.sent, t.test = now, false
+	l.attempts++
+	t.attempt = l.attempts
+	t.sent = now
 }
 
-// weight returns a load in requests of the usual cost, as the estimator counts.
+// weight returns a load in requests of the usual cost, as the learned rate counts.
 func (l *limiter) weight(of load) float64 {
 	if l.meanCost == 0 {
 		return of.requests

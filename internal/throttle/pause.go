@@ -6,136 +6,160 @@ const (
 	// maxPause keeps one wild header from shutting a quota for good.
 	maxPause = time.Hour
 
-	// Each test that is refused puts the next off for testGrowth times as long, so
-	// a real limit costs a handful of requests and then one in longestTestGap.
-	firstTestGap   = time.Second
-	testGrowth     = 4
-	longestTestGap = 10 * time.Minute
+	// Each early probe that is refused puts the next off for probeGrowth times as long,
+	// so a real limit costs a handful of requests and then one in longestProbeGap.
+	probeGrowth     = 4
+	longestProbeGap = 10 * time.Minute
 
-	// Servers refuse quickly and may serve slowly. So a test has passed once it has
-	// gone unanswered for testLatencies times as long as the answer that began the
-	// pause took, and for at least shortestTest.
-	testLatencies = 3
-	shortestTest  = time.Second
-
-	// A call that can wait does not test a pause this short if a limit is likely.
-	// One from the Store would be tested by every process of a fleet.
-	shortPause = 10 * time.Second
+	// Servers refuse quickly and may serve slowly. So a probe has passed once it has been
+	// silent for probeLatencies times as long as the last refusal took. A long pause is
+	// worth more patience: one part in probeShare of it, up to shortestWindow.
+	probeLatencies = 3
+	probeShare     = 30
 )
 
 // A cause is why a quota is paused.
 type cause int
 
 const (
-	namedLimit   cause = iota // A refusal named a wait.
-	guessedLimit              // Refusals named none.
-	spentQuota                // A success said that nothing remains.
-	unrelated                 // A refusal named a wait, but says nothing of the learned rate.
-	outage                    // Failures in a row named a wait.
-	heard                     // The Store told of another process's pause.
+	refusal    cause = iota // a rate limit
+	spentQuota              // a success said that nothing remains
+	lowBucket               // a rate limit that a token bucket explains
+	outage                  // failures in a row named a wait
+	heard                   // the Store told of another process's pause
 )
 
-// A pause holds every call of a quota. What it rests on may concern one call or
-// one route, so another call is let through to test it. The pause lifts if that
-// call is served.
+// A pause holds every call of a quota but one at a time, the probe. It ends when a probe
+// is served, and grows when one is refused.
+//
+// Once the wait is over, any call may be the probe. The wait may concern one call only, or
+// be wrong, so a call that can afford a refusal is also sent early now and then.
 type pause struct {
-	since, until time.Time // since is zero unless a pause is open.
-	cause        cause
-	confirmed    bool          // A second call was refused during this pause.
-	testTime     time.Duration // A test has passed after this long.
-	endpoint     Endpoint      // The call that began the pause went here.
-	widespread   bool          // A call to another endpoint has been refused too.
-	contested    bool          // Another call was refused while the test was under way.
-	testEnds     time.Time     // It is zero unless a test is under way.
+	since time.Time // zero if there is no pause
+	until time.Time // end of the wait
+	cause cause
+	probe probe
 
-	// These outlast a pause, so that a limit which is real is seldom tested.
-	testGap  time.Duration
-	nextTest time.Time
-	narrow   Endpoint // A pause that rested on this endpoint alone has proved wrong for another.
+	guessed       bool     // the server named no wait, or one that proved too short
+	shared        bool     // the Store holds the pause
+	suspect       bool     // the Store has named so many pauses that any call may probe early
+	endpoint      Endpoint // the only one that has been refused; zero if there are several
+	refusedProbes int
+	lastRefusal   lastRefusal
+
+	pauseHistory
 }
 
-func (p *pause) open() bool    { return !p.since.IsZero() }
-func (p *pause) testing() bool { return !p.testEnds.IsZero() }
-
-// hold opens or extends the pause, and reports whether that is news. The answer
-// that asks for it took latency.
-func (p *pause) hold(d time.Duration, why cause, latency time.Duration, now time.Time) bool {
-	until := now.Add(min(d, maxPause))
-	if !p.open() {
-		p.since, p.cause, p.confirmed = now, why, false
-		p.testTime = max(testLatencies*latency, shortestTest)
-	} else if !until.After(p.until) {
-		return false
-	}
-	if why == namedLimit && p.cause != unrelated {
-		p.cause = why
-	}
-	p.until = until
-	return true
+// A pauseHistory outlasts each pause, so that waits which are true are seldom probed.
+type pauseHistory struct {
+	lastBegan time.Time     // when the latest pause began
+	gap       time.Duration // time from an early probe that is refused to the next
+	nextEarly time.Time     // time before which no early probe goes
+	narrow    Endpoint      // one that was refused while another was served; zero for none
 }
 
-// confirm notes that another call was refused too.
-func (p *pause) confirm(now time.Time) {
-	p.testGap = min(max(testGrowth*p.testGap, firstTestGap), longestTestGap)
-	p.confirmed, p.contested, p.nextTest = true, p.contested || p.testing(), now.Add(p.testGap)
+type lastRefusal struct {
+	sent     time.Time
+	took     time.Duration
+	inFlight int // other requests that were then in flight
 }
 
-// blame notes that a call to e gave cause for the pause, which it found open or began.
-func (p *pause) blame(e Endpoint, wasOpen bool) {
-	if !wasOpen {
-		p.endpoint = e
+type probe struct {
+	attempt  uint64 // zero if no probe is in flight
+	endpoint Endpoint
+	weight   float64       // what the learned rate counts the probe as
+	early    bool          // it was sent before the wait was over
+	prompt   bool          // it followed a refusal so closely that a real limit would refuse it too
+	idle     time.Duration // how long after the wait was over its call came
+	passes   time.Time     // when its silence counts as a success
+}
+
+func (p *pause) active() bool  { return !p.since.IsZero() }
+func (p *pause) probing() bool { return p.probe.attempt != 0 }
+
+func (p *pause) begin(why cause, e Endpoint, now time.Time) {
+	p.since = now
+	p.lastBegan = now
+	p.until = now
+	p.cause = why
+	p.endpoint = e
+}
+
+func (p *pause) end() { *p = pause{pauseHistory: p.pauseHistory} }
+
+// hold begins or extends the pause, because of the answer to t.
+func (p *pause) hold(t *Ticket, why cause, wait time.Duration, now time.Time) {
+	if !p.active() {
+		p.begin(why, t.endpoint, now)
 	}
-	if p.widespread = p.widespread || e != p.endpoint; p.widespread {
+	if t.endpoint != p.endpoint {
+		p.endpoint = Endpoint{}
+	}
+	if t.endpoint != p.narrow {
 		p.narrow = Endpoint{}
 	}
+	p.until = latest(p.until, now.Add(min(wait, maxPause)))
 }
 
-// disprove notes that a test was served. A real limit serves one now and then, so
-// the gap shrinks and does not vanish.
-func (p *pause) disprove(by Endpoint) {
-	p.testGap, p.nextTest = p.testGap/(testGrowth*testGrowth), time.Time{}
-	if p.spares(by) {
-		p.narrow = p.endpoint
+// probeRefused ends the probe. Its answer then sets the wait anew, even to a shorter one.
+func (p *pause) probeRefused(now time.Time) {
+	if p.probe.early {
+		p.gap = min(max(probeGrowth*p.gap, shortestWindow), longestProbeGap)
+		p.nextEarly = now.Add(p.gap)
 	}
+	p.refusedProbes++
+	p.probe = probe{}
+	p.until = now
+}
+
+// disproved notes that an early probe was served. A real limit serves one now and
+// then, so the gap shrinks and does not vanish.
+func (p *pause) disproved() {
+	p.gap /= probeGrowth * probeGrowth
+	p.nextEarly = time.Time{}
 }
 
 // spares reports whether the pause rests only on an endpoint other than e.
-func (p *pause) spares(e Endpoint) bool {
-	return p.endpoint != Endpoint{} && !p.widespread && e != p.endpoint
+func (p *pause) spares(e Endpoint) bool { return p.endpoint != Endpoint{} && e != p.endpoint }
+
+// guess returns how long to wait when the server has not said. The wait grows with the
+// time that the server has been refusing, and leaves room for two requests at the learned rate.
+func (p *pause) guess(rate float64, now time.Time) time.Duration {
+	wait := shortestWindow
+	if p.active() {
+		wait = max(wait, min(now.Sub(p.since), shortWait))
+	}
+	if rate > 0 {
+		wait = max(wait, seconds(2/rate))
+	}
+	return wait
 }
 
-func (p *pause) close() {
-	p.since, p.testEnds, p.contested, p.endpoint, p.widespread = time.Time{}, time.Time{}, false, Endpoint{}, false
-}
-
-// testAt returns when w may test the pause. If that is never, it returns the end
-// of the pause. nearLimit says that calls are known to be near a real limit.
-func (p *pause) testAt(w *waiter, nearLimit bool, now time.Time) time.Time {
-	wasRefused, scheduled := w.ticket.refusals > 0, earliest(p.nextTest, p.until)
-	if p.testing() {
+// probeAt returns when w may be the probe. A desperate call would fail if it waited.
+func (p *pause) probeAt(w *waiter, desperate bool) time.Time {
+	if w.ticket.refusals > 0 {
+		// A call keeps its last attempt until even a long window must have ended.
+		windowEnds := p.since.Add(usualWindow)
+		if p.guessed && !w.Repeatable && p.refusedProbes > 1 && windowEnds.Before(w.Deadline) {
+			return latest(p.until, windowEnds)
+		}
 		return p.until
 	}
-	spared := p.spares(w.ticket.endpoint)
-	if !w.outlasts(p.until, now) { // The call has nothing to lose.
-		switch {
-		case (!p.confirmed || spared) && (!wasRefused || p.cause == guessedLimit):
-			return now
-		case wasRefused:
-			return p.until
-		}
-		return scheduled
-	}
-
-	likely := p.cause == heard || (nearLimit && p.cause != guessedLimit)
+	// Every process of a fleet would probe a pause that it heard of.
+	notWorthIt := p.cause == heard && p.until.Sub(p.since) <= shortWait
 	switch {
-	case spared && p.narrow == p.endpoint && !wasRefused:
-		return now
-	case !w.canTest():
-	case likely && p.until.Sub(now) <= shortPause:
-	case p.cause == guessedLimit && p.until.Sub(p.since) <= shortestGuess: // Only a series of refusals makes such a pause.
-	case p.nextTest.After(p.since) && p.until.Sub(p.nextTest) < shortestTest: // Waits are rounded up, so a test this late proves nothing.
-	default:
-		return scheduled
+	case !desperate && !p.suspect && (!w.Repeatable || notWorthIt):
+		return p.until
+	case p.spares(w.ticket.endpoint):
+		return p.since
+	case !desperate && p.nextEarly.After(p.since) && p.until.Sub(p.nextEarly) < shortestWindow:
+		return p.until // Waits are rounded up, so a probe this late would prove nothing.
 	}
-	return p.until
+	return earliest(p.nextEarly, p.until)
+}
+
+// silence returns how long a probe must go unanswered to pass.
+func (p *pause) silence() time.Duration {
+	patience := min(p.until.Sub(p.since)/probeShare, shortestWindow)
+	return max(probeLatencies*p.lastRefusal.took, patience, timerSlack)
 }

@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -8,50 +9,72 @@ import (
 // Caller is what the throttle needs of a call.
 type Caller interface {
 	Context() context.Context
-	// Patience returns how long the call may wait for a slot, if requests take about
-	// latency, and the longest pause that it waits out.
-	Patience(latency time.Duration) (queue, pause time.Duration)
-	// Wait blocks until ready, for at most d. ok is false if the caller gave up.
-	Wait(ready <-chan struct{}, d time.Duration) (came, ok bool)
-	// SurvivesRefusal reports whether the call would be retried after a 429.
-	SurvivesRefusal() bool
+	// Terms returns those on which the call joins a queue of this length, at a server
+	// that takes about latency to answer.
+	Terms(queued int, latency time.Duration) Terms
+	// Wait blocks until ready, for at most d. It reports false if the caller gave up.
+	Wait(ready <-chan struct{}, d time.Duration) bool
 	// Exempt reports whether the call's throttle has been turned off since it began.
 	Exempt() bool
 	// Throttled announces a wait of about d.
 	Throttled(d time.Duration)
 	// Label returns the call's origin and the name of its policy.
 	Label() (origin, policy string)
+	// Source returns the source of the call's settings.
+	Source() Source
 	// StoreReporter returns a function that may be called after the call has ended.
 	StoreReporter() func(error)
 }
 
-// Config has the settings of a quota.
-type Config struct {
-	Rate          float64 // It is in units of cost a second. Zero means that it is learned.
-	Burst         float64
-	Store         *Guard // It may be nil.
-	Version       uint64 // Settings with a higher one replace these.
-	VariesInCost  bool   // Requests do not all cost 1.
-	FollowsTokens bool   // Requests come with an estimate of their tokens.
+// Terms say how long a call waits, and what it can risk.
+type Terms struct {
+	Deadline      time.Time     // latest slot that is of use
+	MaxPause      time.Duration // longest single wait that the call sits out
+	MaxStandstill time.Duration // longest time in a pause that is extended again and again
+	Repeatable    bool          // the call would be retried after a refusal
+	Movable       bool          // the call can go to another origin rather than sit out a pause
 }
 
-// A Ticket is one call's use of a quota. Only the call's goroutine may use it.
+// A Verdict ends a wait for a slot.
+type Verdict int
+
+// The verdicts.
+const (
+	Granted Verdict = iota + 1
+	TooLate         // no slot comes in time, or the caller gave up
+	Paused          // the quota is paused, and the call is Movable
+)
+
+// Config has the settings of a quota.
+type Config struct {
+	Rate          float64 // units of cost a second; zero if the rate is to be learned
+	Burst         float64
+	Store         *Guard // nil for none
+	Version       uint64 // settings with a higher one replace these
+	VariesInCost  bool   // requests do not all cost 1
+	FollowsTokens bool   // requests come with an estimate of their tokens
+}
+
+// A Source returns the settings that a policy has now. It outlives the call that gave it.
+type Source func() Config
+
+// A Ticket is one call's use of a quota. Only the call's goroutine may use it, and
+// the limiter while the call is in its queue.
 type Ticket struct {
 	table   *Table
 	key     Key
-	limiter *limiter // It is the one that the key had when it was last used.
+	limiter *limiter // the one that the key had when it was last used
 	config  Config
-	health  *storeHealth // It is nil without a Store.
+	health  *storeHealth // nil without a Store
 	load    load
 
 	endpoint Endpoint
-	inner    *Ticket // It is nil unless the endpoint has a limiter too.
+	inner    *Ticket // ticket at the endpoint's own limiter; nil if it has none
 
-	// These are about the attempts so far.
-	sent     time.Time // The last was sent then.
-	test     bool      // The last tests a pause.
-	refusals int
-	position position
+	attempt  uint64    // the limiter's number for the attempt in flight; zero if none is
+	sent     time.Time // when the last attempt was sent; zero before the first
+	position position  // where the last attempt stands among all that were sent
+	refusals int       // attempts that were refused
 }
 
 // Ticket returns the ticket for a call with this cost and this many tokens.
@@ -65,9 +88,24 @@ func (table *Table) Ticket(key Key, config Config, e Endpoint, cost, tokens floa
 
 // MoveTo makes the next attempts draw on the quota with this key.
 func (t *Ticket) MoveTo(key Key) {
-	if key != t.key {
-		t.key, t.limiter, t.inner, t.refusals, t.test = key, nil, nil, 0, false
+	if key == t.key {
+		return
 	}
+	t.Release()
+	t.key = key
+	t.limiter = nil
+	t.inner = nil
+	t.refusals = 0
+}
+
+// Fork returns a copy of t, to which the attempt in flight passes.
+func (t *Ticket) Fork() Ticket {
+	fork := *t
+	t.attempt = 0
+	if t.inner != nil {
+		fork.inner = new(t.inner.Fork())
+	}
+	return fork
 }
 
 // lock returns the key's limiter, locked. The table may drop one between two uses.
@@ -77,7 +115,8 @@ func (t *Ticket) lock() *limiter {
 			t.limiter = t.table.find(t.key)
 		}
 		l := t.limiter
-		if l.mu.Lock(); !l.dropped {
+		l.mu.Lock()
+		if !l.dropped {
 			l.used = true
 			return l
 		}
@@ -87,14 +126,24 @@ func (t *Ticket) lock() *limiter {
 }
 
 // TryAcquire takes a slot if one is free now. With a Store, it waits for its answer.
-func (t *Ticket) TryAcquire(x Caller) bool { return t.acquireAll(x, false) }
+func (t *Ticket) TryAcquire(x Caller) bool { return t.acquireAll(x, false) == Granted }
 
-// Acquire reports whether the call got a slot in time.
-func (t *Ticket) Acquire(x Caller) bool { return t.acquireAll(x, true) }
+// Acquire waits for a slot. One that is granted must be given back with [Ticket.Answered]
+// or [Ticket.Release].
+func (t *Ticket) Acquire(x Caller) Verdict { return t.acquireAll(x, true) }
 
-func (t *Ticket) acquireAll(x Caller, patient bool) bool {
-	inner := t.endpointTicket()
-	return (inner == nil || inner.acquire(x, patient)) && t.acquire(x, patient)
+func (t *Ticket) acquireAll(x Caller, mayQueue bool) Verdict {
+	t.Release()
+	if inner := t.endpointTicket(); inner != nil {
+		if verdict := inner.acquire(x, mayQueue); verdict != Granted {
+			return verdict
+		}
+	}
+	verdict := t.acquire(x, mayQueue)
+	if verdict != Granted {
+		t.Release()
+	}
+	return verdict
 }
 
 // MayWait reports whether the call is likely to have to queue, if it asks for a slot after d.
@@ -105,115 +154,156 @@ func (t *Ticket) MayWait(d time.Duration) bool {
 	l := t.lock()
 	defer l.mu.Unlock()
 	now := l.now()
-	l.advance(now)
-	return l.pause.open() || l.queue.len() > 0 || l.slot(t, now).After(now.Add(d))
+	return l.blocks(t, now, now.Add(d))
 }
 
-func (t *Ticket) acquire(x Caller, patient bool) bool {
+// blocks reports whether anything in this process keeps t from going at a time.
+func (l *limiter) blocks(t *Ticket, now, at time.Time) bool {
+	l.advance(now)
+	if l.pause.active() || t.load.cost == 0 {
+		return l.pause.active()
+	}
+	return l.queue.len > 0 || l.ownSlot(t, now).After(at) || l.buckets.slot(t, now).After(at)
+}
+
+func (t *Ticket) acquire(x Caller, mayQueue bool) Verdict {
 	l := t.lock()
 	now := l.now()
-	l.configure(t, now)
-	l.advance(now)
-	if l.pause.open() || (t.load.cost > 0 && (l.queue.len() > 0 || l.slot(t, now).After(now))) {
-		if !patient {
-			l.mu.Unlock()
-			return false
-		}
-	} else if t.load.cost == 0 || !t.usesStore(x) {
+	l.configure(x, &t.config, now)
+	blocked := l.blocks(t, now, now)
+	usesStore := t.load.cost > 0 && t.usesStore(x)
+	if !blocked && !usesStore {
 		l.take(t, now, now)
 		l.mu.Unlock()
-		return true
+		return Granted
+	}
+	queued, latency := l.queue.len, l.latency
+	l.mu.Unlock()
+	if blocked && !mayQueue {
+		return TooLate
 	}
 
-	queue, pause := x.Patience(l.latency)
-	if !patient {
-		queue, pause = min(queue, storeTimeout), 0
+	// The caller may ask about other quotas here, so no lock can be held.
+	w := &waiter{Terms: x.Terms(queued, latency), ticket: t, wake: make(chan struct{}, 1)}
+	if !mayQueue {
+		w.Terms = Terms{Deadline: earliest(w.Deadline, now.Add(storeTimeout))}
 	}
-	w := &waiter{ticket: t, joined: now, deadline: now.Add(queue), longestPause: pause, wake: make(chan struct{}, 1)}
-	w.survivesRefusal = x.SurvivesRefusal()
-	l.label(x, now)
-	l.join(w, now)
-	if t.health != nil && l.bookings.hurry(x.Context(), now) {
-		l.queue.wakeHead()
+	if t.health != nil {
+		w.store = t.newStoreCall(x)
 	}
-	l.mu.Unlock()
-	return l.await(x, w, patient)
+	return w.await(x)
 }
 
-// await runs w's steps. A limiter with calls in its queue stays in the table.
-func (l *limiter) await(x Caller, w *waiter, patient bool) bool {
-	defer func() { // This runs even if an observer panics.
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.leave(w)
-	}()
+// await puts w in the queue, and returns its verdict.
+func (w *waiter) await(x Caller) Verdict {
+	l := w.ticket.lock() // A limiter with calls in its queue stays in the table.
+	w.joined = l.now()
+	l.configure(x, &w.ticket.config, w.joined)
+	l.advance(w.joined)
+	l.label(x, w.joined)
+	l.bookings.hurry(w)
+	l.join(w, w.joined)
+	l.update(w.joined)
+	l.mu.Unlock()
+
+	defer l.leave(w) // This runs even if an observer panics.
 	for {
-		l.mu.Lock()
-		now := l.now()
-		s := step{done: true}
-		if patient || !l.pause.open() {
-			s = l.next(x, w, now)
+		verdict, notice := l.poll(w)
+		if verdict != 0 {
+			return verdict
 		}
-		l.mu.Unlock()
-		if s.done {
-			return s.granted
+		if notice > 0 {
+			x.Throttled(notice)
 		}
-		if s.announce > 0 {
-			x.Throttled(s.announce)
-		}
-		if _, ok := x.Wait(w.wake, time.Until(s.wakeAt)); !ok {
-			return false
+		if !x.Wait(w.wake, time.Until(w.Deadline)) {
+			return TooLate
 		}
 		if x.Exempt() {
-			w.ticket.sent = time.Now()
-			return true
+			return Granted
 		}
 	}
 }
 
-// Answered learns from the response to the last attempt, and pauses the quota if
-// it calls for that. It reports whether the response is a rate limit whose retry
-// the throttle will hold back, so that no budget need.
-func (t *Ticket) Answered(x Caller, a *Answer) (spaced bool) {
-	spaced = t.tellEndpoint(x, a)
-	if a.Result == EndpointLimited { // It says nothing of the rest of the quota.
-		a.Result = Private
+// poll returns what there is for w to hear.
+func (l *limiter) poll(w *waiter) (verdict Verdict, notice time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if now := l.now(); w.verdict == 0 && !now.Before(w.Deadline) {
+		l.update(now) // A slot that comes at the deadline is in time.
+		return cmp.Or(w.verdict, TooLate), 0
 	}
-	return t.answered(x, a) || spaced
+	notice = w.notice
+	w.notice = 0
+	return w.verdict, notice
 }
 
-func (t *Ticket) answered(x Caller, a *Answer) (spaced bool) {
+// leave takes w out of the queue, if it is still there.
+func (l *limiter) leave(w *waiter) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if w.verdict == 0 {
+		l.dismiss(w, TooLate)
+		l.update(l.now())
+	}
+}
+
+// Answered gives back the slot of the last attempt, and learns from its answer. It
+// reports whether that is a rate limit whose retry the throttle will hold back, so that
+// no budget need.
+func (t *Ticket) Answered(x Caller, a Answer) (paces bool) {
+	if a.Result == Limited && t.isNarrow() {
+		a.Result = EndpointLimited
+	}
+	paces = t.tellEndpoint(x, a)
+	if a.Result == EndpointLimited || (a.Result == Served && t.load.cost == 0) {
+		a.Result = Unknown
+	}
+	return t.answered(x, &a) || paces
+}
+
+func (t *Ticket) answered(x Caller, a *Answer) (paces bool) {
 	l := t.lock()
 	now := l.now()
-	pause := l.answered(x, t, a, now)
+	if a.Result != Served || a.Quota.Wait > 0 {
+		l.label(x, now)
+	}
+	if t.sent.IsZero() { // The call was exempt from the queue.
+		t.sent = now
+	}
+	pausedUntil := l.pause.until
+	l.answered(t, a, now)
 	if a.Result == Limited {
 		l.proven = l.proven || t.table.trustsNewKey(now)
-		spaced = l.proven
+		paces = l.proven
 	}
-	// A process with a burst goes that long before the schedule is free.
-	tolerance := l.stated.tolerance(1)
+	var keys []Key
+	var pause time.Duration
+	if p := &l.pause; t.health != nil && p.until.After(pausedUntil) && (!p.guessed || p.refusedProbes > 0) {
+		p.shared = true
+		l.bookings.forget()
+		keys = l.bookings.keys(l.key, now)
+		pause = p.until.Sub(now) + l.stated.tolerance(1) // A process with a burst goes that long before the schedule is free.
+	}
+	l.update(now)
 	l.mu.Unlock()
-	if pause > 0 && t.health != nil {
-		t.sharePause(x, pause+tolerance)
+	if len(keys) > 0 {
+		t.newStoreCall(x).sharePause(x.Context(), keys, pause)
 	}
-	return spaced
+	return paces
 }
 
-// Unanswered records that the last attempt got no response. If it was a test, its
-// silence must not be taken for a slow success.
-func (t *Ticket) Unanswered() {
+// Release gives back the slot of an attempt whose answer will not be known. It does
+// nothing if there is none.
+func (t *Ticket) Release() {
 	if t.inner != nil {
-		t.inner.Unanswered()
+		t.inner.Release()
 	}
-	if !t.test {
+	if t.attempt == 0 {
 		return
 	}
 	l := t.lock()
 	defer l.mu.Unlock()
-	now, p := l.now(), &l.pause
-	if l.advance(now); p.testEnds.Equal(t.sent.Add(p.testTime)) {
-		p.testEnds, p.contested, p.nextTest = time.Time{}, false, latest(p.nextTest, now.Add(firstTestGap))
-		l.review(now)
-	}
-	t.test = false
+	now := l.now()
+	l.answered(t, &Answer{Result: Unknown}, now)
+	l.update(now)
 }

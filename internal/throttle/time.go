@@ -2,9 +2,23 @@ package throttle
 
 import "time"
 
-// longestSpan keeps the arithmetic on times from overflowing, whatever a rate or
-// a cost may be. It is about three years.
-const longestSpan = 1e8
+const (
+	// Nearly every limit is counted over a window between shortestWindow and usualWindow,
+	// and those of LLM APIs over usualWindow.
+	shortestWindow = time.Second
+	usualWindow    = time.Minute
+
+	// shortWait is the most that a guess may hold calls up without a request to check it.
+	// Requests this far apart cost a server nothing, and a batch loses little by the wait.
+	shortWait = 10 * time.Second
+
+	// enough is how often something must happen before it is not put down to chance.
+	enough = 3
+
+	// longestSpan keeps the arithmetic on times from overflowing, whatever a rate or
+	// a cost may be. It is in seconds, and about three years.
+	longestSpan = 1e8
+)
 
 func seconds(s float64) time.Duration {
 	return time.Duration(min(max(s, -longestSpan), longestSpan) * float64(time.Second))

@@ -51,7 +51,7 @@ func check(connect func() httpretry.Store, run func(string, func(*testing.T))) {
 		}
 	})
 	run("a burst does not wait", func(t *testing.T) {
-		f := newFleet(t, connect, httpretry.Throttle{Rate: 0.001, Burst: 6})
+		f := newFleet(t, connect, httpretry.Throttle{Rate: 0.001, Burst: 6, MaxWait: time.Minute})
 		f.burst(6)
 		require.ErrorIs(t, f.call(t.Context(), 0, f.tenant), httpretry.ErrThrottled)
 	})

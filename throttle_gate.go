@@ -1,0 +1,232 @@
+package httpretry
+
+import (
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/httpretry/httpretry/internal/inspect"
+	"github.com/httpretry/httpretry/internal/origin"
+	"github.com/httpretry/httpretry/internal/ratelimit"
+	"github.com/httpretry/httpretry/internal/replay"
+	"github.com/httpretry/httpretry/internal/throttle"
+)
+
+// A gate decides when each attempt of one call may be sent. It is all that the
+// retry loop knows of the throttle, so a program that sets no policies does not link that.
+type gate interface {
+	// acquire reports whether the attempt got a slot in time. It may move the call
+	// to another origin, if the quota at its own is paused.
+	acquire() bool
+	// tryAcquire takes a slot only if one is free now.
+	tryAcquire() bool
+	// mayWait reports whether a call that asks for a slot after d is likely to queue.
+	mayWait(d time.Duration) bool
+	// paused reports whether the call's quota at origin i is paused.
+	paused(i int) bool
+	// observe gives back an attempt's slot and learns from its outcome. resp may be nil.
+	// It reports whether the gate will pace the retry, so that the budget need not.
+	observe(o outcome, resp *http.Response) (paces bool)
+	// fork returns a gate of its own for an attempt that runs beside another. The slot
+	// that was last acquired passes to it.
+	fork() gate
+	// done gives back the slot of an attempt that will never be observed. It does
+	// nothing if the gate holds none.
+	done()
+}
+
+// awaitSlot returns when the request may be sent, or once that would be too late.
+func (x *requestCall) awaitSlot() Reason {
+	if x.gate == nil {
+		return ""
+	}
+	waited := x.waited
+	for !x.gate.acquire() {
+		if reason := x.abandoned(); reason != "" {
+			return reason
+		}
+		other, ok := x.ruleOutOrigin()
+		if !ok {
+			return ReasonThrottled
+		}
+		x.useOrigin(other)
+	}
+	if x.waited > waited && (x.policy.Throttle.MaxWait > 0 || x.policy.set.maxElapsed == 0) {
+		x.retryBy = retryDeadline{} // That wait must not use up MaxElapsed.
+	}
+	return ""
+}
+
+func (x *requestCall) mayQueue(last outcome, d time.Duration) bool {
+	return x.gate != nil && (last.blame == blameQuota || x.gate.mayWait(d))
+}
+
+// A quotaGate is the gate of a call with a [Throttle].
+type quotaGate struct {
+	*requestCall
+	key    throttle.Key // key at the request's own origin
+	ticket throttle.Ticket
+}
+
+// newQuotaGate also returns req with its body whole, since the callbacks may read that.
+func newQuotaGate(x *requestCall, req *http.Request) (gate, *http.Request) {
+	settings := x.policy.Throttle
+	var view *inspect.View
+	if replay.HasBody(req.Body) && (settings.Key != nil || settings.Cost != nil || settings.Tokens != nil) {
+		view = inspect.New(req)
+	}
+	q := &quotaGate{requestCall: x, key: x.policy.quotaKey(req, view)}
+	cost := 1.0
+	if settings.Cost != nil {
+		cost = amountOr(settings.Cost(view.Or(req)), cost)
+	}
+	tokens := 0.0
+	if settings.Tokens != nil {
+		tokens = amountOr(settings.Tokens(view.Or(req)), tokens)
+	}
+	endpoint := throttle.Endpoint{Method: method(req), Path: origin.HashPath(req.URL)}
+	q.ticket = x.transport.quotas.Ticket(q.key, x.policy.quotaConfig(), endpoint, cost, tokens)
+	return q, view.Whole(req)
+}
+
+func (p *policy) quotaKey(req *http.Request, view *inspect.View) throttle.Key {
+	var key throttle.Key
+	if p.Throttle.Key != nil {
+		key = throttle.KeyOf([]byte(p.Throttle.Key(view.Or(req))), p.store != nil)
+	} else {
+		var buf origin.Buffer
+		key = throttle.KeyOf(throttle.DefaultName(&buf, req), p.store != nil)
+	}
+	if p.ownQuota { // One schedule cannot keep two rates.
+		return key.Within(p.route)
+	}
+	return key
+}
+
+func (p *policy) quotaConfig() throttle.Config {
+	if !p.throttled {
+		return throttle.Config{Version: p.version}
+	}
+	return throttle.Config{
+		Rate:          p.Throttle.Rate,
+		Burst:         float64(p.Throttle.Burst),
+		Store:         p.store,
+		Version:       p.version,
+		VariesInCost:  p.Throttle.Cost != nil,
+		FollowsTokens: p.Throttle.Tokens != nil,
+	}
+}
+
+// maxAmount keeps the sums of costs and tokens exact enough to subtract from.
+const maxAmount = 1e12
+
+func amountOr(amount, fallback float64) float64 {
+	if !within(amount, 0, math.MaxFloat64) {
+		return fallback
+	}
+	return min(amount, maxAmount)
+}
+
+// keyAt returns the call's key at origin i. A fallback has a quota of its own.
+func (q *quotaGate) keyAt(i int) throttle.Key {
+	if i == 0 {
+		return q.key
+	}
+	return q.key.Within(origin.Name(q.policy.fallbacks.origins[i-1]))
+}
+
+// next returns the ticket for the next attempt.
+func (q *quotaGate) next() *throttle.Ticket {
+	q.ticket.MoveTo(q.keyAt(q.place.origin))
+	return &q.ticket
+}
+
+// otherOrigin returns an origin that the call could use in place of its present one.
+func (q *quotaGate) otherOrigin() (i int, ok bool) {
+	if q.policy.fallbacks == nil || q.resuming {
+		return 0, false
+	}
+	for i := range 1 + len(q.policy.fallbacks.origins) {
+		if i != q.place.origin && q.mayUse(i) {
+			return i, true
+		}
+	}
+	return 0, false
+}
+
+func (q *quotaGate) acquire() bool {
+	for {
+		verdict := q.next().Acquire(q)
+		if verdict != throttle.Paused {
+			return verdict == throttle.Granted
+		}
+		if other, ok := q.otherOrigin(); ok {
+			q.useOrigin(other)
+		}
+	}
+}
+
+func (q *quotaGate) tryAcquire() bool             { return q.next().TryAcquire(q) }
+func (q *quotaGate) mayWait(d time.Duration) bool { return q.next().MayWait(d) }
+func (q *quotaGate) paused(i int) bool            { return q.transport.quotas.Paused(q.keyAt(i)) }
+func (q *quotaGate) fork() gate                   { return &quotaGate{q.requestCall, q.key, q.ticket.Fork()} }
+func (q *quotaGate) done()                        { q.ticket.Release() }
+
+func (q *quotaGate) observe(o outcome, resp *http.Response) (paces bool) {
+	if resp == nil && !o.limitsOthers() {
+		q.ticket.Release()
+		return false
+	}
+	var h http.Header
+	if resp != nil {
+		h = resp.Header
+	}
+	a := quotaAnswer(o, h)
+	if q.policy.Throttle.Tokens != nil {
+		if buckets, ok := ratelimit.ReadBuckets(h); ok {
+			a.Buckets = new(buckets)
+		}
+	}
+	// One tenant's rate limit must not drain the budget that all of them share.
+	return q.ticket.Answered(q, a) && o.transient
+}
+
+// quotaAnswer returns what an outcome with these headers means for the quota.
+func quotaAnswer(o outcome, h http.Header) throttle.Answer {
+	var a throttle.Answer
+	if !o.healthy || o.status == http.StatusTooManyRequests || o.limitsOthers() {
+		a.Wait = retryAfter(h)
+	}
+	limitWait := max(a.Wait, o.wait)
+	if o.exact {
+		limitWait = o.wait
+	}
+	switch {
+	case o.limit == LimitCall:
+		return throttle.Answer{Result: throttle.Unknown}
+	case o.limit == LimitEndpoint:
+		return throttle.Answer{Result: throttle.EndpointLimited, Wait: limitWait}
+	case o.limit == LimitShared, o.blame == blameQuota:
+		return throttle.Answer{Result: throttle.Limited, Wait: limitWait}
+	case o.status == http.StatusTooManyRequests:
+		// The 429 is final. If it names no wait, waiting is no cure.
+		if a.Wait > 0 {
+			a.Result = throttle.Limited
+		}
+		return a
+	case o.blame == blameServer:
+		a.Result = throttle.Failed // A wait that Classify chose concerns this call alone.
+	case usedQuota(o.status, h):
+		a.Result = throttle.Served
+	}
+	a.Quota = ratelimit.ReadQuota(h)
+	return a
+}
+
+// usedQuota reports whether a response shows that the limiter let its request pass. A
+// cache or a gateway may give the others before the limiter is asked, and GitHub does
+// not count a 304.
+func usedQuota(status int, h http.Header) bool {
+	return status < http.StatusInternalServerError && status != http.StatusUnauthorized &&
+		status != http.StatusNotModified && !ratelimit.Cached(h)
+}
