@@ -19,6 +19,7 @@ type outcome struct {
 	err        error
 	blame      blame
 	transient  bool          // another attempt may do better
+	vetoed     bool          // Classify or Permanent said to stop
 	notApplied bool          // the request is known to have had no effect
 	idempotent bool          // Classify said that a repeat is safe
 	healthy    bool          // the origin gave an answer that is neither transient nor a 5xx
@@ -47,10 +48,12 @@ func (p *policy) classify(a Attempt, rules func(*policy, Attempt) Verdict) outco
 	if _, ok := errors.AsType[permanentError](a.Err); ok {
 		d.Verdict = Stop
 	}
+	vetoed := d.Verdict == Stop
 	if d.Verdict == 0 {
 		d.Verdict = rules(p, a)
 	}
 	o := outcome{err: a.Err, transient: d.Verdict == Retry || d.Verdict == RetryNotApplied, wait: max(d.Wait, 0)}
+	o.vetoed = vetoed
 	o.exact = d.Exact
 	o.idempotent = d.Idempotent
 	o.notApplied = d.Verdict == RetryNotApplied
