@@ -46,7 +46,7 @@ func drawScenario(seed uint64) *scenario {
 	d := newDice(seed)
 	theme := pick(d, themes...)
 	s := &scenario{seed: seed, theme: theme.name, protocol: pick(d, theme.protocols...)}
-	s.proxied = s.protocol.Secure() && d.oneIn(3)
+	s.proxied = s.protocol.Secure() && d.oneIn(2)
 	if s.protocol.Multiplexed() && !d.oneIn(4) {
 		s.frames = &wire.Frames{MaxStreams: pick(d, 0, 0, 0, 1, 2), MaxRequests: pick(d, 0, 0, 0, 0, 1, 3), Window: pick(d, 0, 0, 1<<20)}
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // A theme is what a scenario draws from. The faults that matter most need four or
-// five things to meet, which they seldom do in a draw from everything. So half the
+// five things to meet, which they seldom do in a draw from everything. So most
 // scenarios keep to one delicate part of the library.
 type theme struct {
 	name      string
@@ -48,7 +48,10 @@ var everything = theme{
 	stages: anyStage,
 }
 
-var themes = []theme{everything, everything, everything, everything, {
+// themes lists more than once those that are drawn more often.
+var themes = []theme{everything, everything, everything, slowUploads, slowUploads, lostAnswers, lostAnswers, crowd, brokenDownloads}
+
+var crowd = theme{
 	name:      "a crowd at a sick server",
 	protocols: mostlyHTTP2,
 	methods:   []string{"GET", "PUT", "POST", "POST"},
@@ -57,7 +60,9 @@ var themes = []theme{everything, everything, everything, everything, {
 	faults:    slices.Concat(streamFaults, []faultKind{answers, answers, answers, answers, answers, aborts, resets, stalls, deploys}),
 	stages:    anyStage,
 	crowd:     true,
-}, {
+}
+
+var slowUploads = theme{
 	name:      "slow uploads that are turned down early",
 	protocols: mostlyHTTP2,
 	methods:   []string{"PUT"},
@@ -65,7 +70,9 @@ var themes = []theme{everything, everything, everything, everything, {
 	pauses:    []time.Duration{30 * ms, 150 * ms, 400 * ms},
 	faults:    slices.Concat(streamFaults, []faultKind{answers, answers, answers, answers, resets, aborts}),
 	stages:    []stage{unread, unread, halfRead},
-}, {
+}
+
+var lostAnswers = theme{
 	name:      "writes whose answer is lost",
 	protocols: mostlyHTTP2,
 	methods:   []string{"POST", "POST", "POST", "PATCH", "DELETE"},
@@ -73,7 +80,9 @@ var themes = []theme{everything, everything, everything, everything, {
 	pauses:    []time.Duration{0, 0, ms},
 	faults:    slices.Concat(streamFaults, []faultKind{protocolError, answers, answers, resets, hangsUp, aborts, stalls, freezes, deploys}),
 	stages:    []stage{unread, applied, applied, applied},
-}, {
+}
+
+var brokenDownloads = theme{
 	name:      "downloads that break",
 	protocols: anyProtocol,
 	methods:   []string{"GET"},
@@ -86,7 +95,7 @@ var themes = []theme{everything, everything, everything, everything, {
 		p.StallTimeout = d.around(0, 0, time.Second)
 		p.HedgeAfter = d.around(0, 0, 10*ms)
 	},
-}}
+}
 
 // narrow returns the theme with only a few of its bodies and faults, of those that
 // the server can bring about.
