@@ -9,9 +9,10 @@ import (
 
 // Backoff spaces the attempts of a call.
 //
-// If no field is set, at any level, the waits adapt. They are at most 40ms,
-// 0.33s, 2.7s and 15s, and start at a second after a rate limit. They end early when
-// other calls' retries succeed, and shrink to fit a deadline.
+// If no field is set, at any level, the waits adapt. The first hides a stray failure,
+// the default attempts outlast a short restart, and later waits grow to 30s. They start
+// at about a second after a rate limit. They end early when other calls' retries succeed,
+// and shrink to leave the caller half of its time or a second, whichever is less.
 //
 // Otherwise the wait before retry n is Initial × Multiplier^(n-1), spread by
 // ±Jitter and never above Max.

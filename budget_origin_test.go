@@ -83,7 +83,7 @@ func recordEvents(t *testing.T, base http.RoundTripper, p httpretry.Policy) (*ht
 }
 
 func TestOriginGoesDownAndComesUpOnce(t *testing.T) {
-	for cause, failure := range map[string]step{"503": answer(503), "timeout": hang} {
+	for cause, failure := range map[string]step{"503": answer(503), "500": answer(500), "timeout": hang} {
 		virtual(t, cause, func(t *testing.T) {
 			transport, events := recordEvents(t, during(time.Minute, failure, answer(200)), httpretry.Policy{})
 			var calls sync.WaitGroup

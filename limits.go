@@ -71,7 +71,8 @@ func (c *call) timeLeft(now time.Time) time.Duration {
 func (c *call) deadlineForRetry(last outcome, now time.Time) retryDeadline {
 	p := c.policy
 	pauseCovered := p.throttled && last.rateLimited() && p.Throttle.MaxWait > defaults.MaxElapsed
-	if p.set.maxElapsed != 0 || !(pauseCovered || c.limitsSet() || p.set.maxWait > defaults.Budget.MaxWait) {
+	yields := pauseCovered || c.limitsSet() || p.set.maxWait > defaults.Budget.MaxWait
+	if p.set.maxElapsed != 0 || !yields {
 		c.timeLeft(now)
 		return c.retryBy
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
 )
 
 func TestTheManualsFileSaysWhatPatientSays(t *testing.T) {
@@ -18,6 +18,6 @@ func TestTheManualsFileSaysWhatPatientSays(t *testing.T) {
 	example := regexp.MustCompile("(?s)```yaml\r?\n(.*?)```").FindSubmatch(page)
 	require.NotNil(t, example)
 
-	want := httpretry.Policy{Name: "patient", MaxAttempts: httpretry.Unlimited, MaxElapsed: 5 * time.Minute, Throttle: &httpretry.Throttle{}}
+	want := preset.Patient(5 * time.Minute)
 	assert.Equal(t, want, load(t, string(example[1])).Named["patient"])
 }

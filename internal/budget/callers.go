@@ -55,10 +55,7 @@ func (c *callers) start(now time.Time) {
 	} else {
 		c.streak = 0
 	}
-	// The callers are no pool if a call starts while every worker is busy, or if they
-	// spend much of their time elsewhere.
-	elsewhere := c.failing == 0 && c.prompt == 0 && rest <= gap && rest > gap/quickFactor
-	if c.failing >= c.pool || elsewhere {
+	if c.failing >= c.pool { // A pool starts no call while every worker is busy.
 		c.pool = 0
 	}
 	if c.failing > 0 {

@@ -27,10 +27,6 @@ const (
 )
 
 const (
-	// rescueBonus is what a rescue earns beyond Ratio, as a multiple of Ratio. It lets
-	// the permits in use grow quickly enough for an origin that is far away.
-	rescueBonus = 1.5
-
 	// overloadPrice is the permits that a failed retry costs when retries do harm. By
 	// default it holds them to about a tenth of the calls.
 	overloadPrice = 4
@@ -85,7 +81,6 @@ type run struct {
 	since   time.Time // time of the first failure
 	stalled bool      // one was a timeout that may have come from a queue
 	retried bool      // one was a retry
-	charged float64   // permits paid by the calls that the run wasted as an outage
 }
 
 // An attempt is what the controller needs to know of one request.
@@ -137,7 +132,7 @@ func (c *controller) judge() verdict {
 		return unknown
 	case c.last != Refused:
 		return harmless
-	case e.worse:
+	case e.worse():
 		return harmful
 	case e.held.rate() <= manyFailing:
 		return suspect
@@ -147,7 +142,6 @@ func (c *controller) judge() verdict {
 
 // rescued records that the retry a saved its call.
 func (c *controller) rescued(now time.Time, a attempt, waiting int) {
-	c.permits += rescueBonus * c.Ratio
 	c.retries.succeeded(now, a)
 	c.quickenProbes()
 	if a.retry > 1 && a.retry == c.retries.fewest {
@@ -156,18 +150,14 @@ func (c *controller) rescued(now time.Time, a attempt, waiting int) {
 	}
 }
 
-// endRun ends the run of failures. If it was an outage, what it cost comes back, unless
-// retries may have caused it.
+// endRun ends the run of failures. An outage leaves a permit for the queue to drain
+// with, unless the origin's load may have caused it.
 func (c *controller) endRun() {
-	ended := c.run
+	byLoad := c.last == RateLimited || c.run.stalled || (c.verdict >= suspect && c.run.length <= longRun)
+	if c.inOutage() && !byLoad {
+		c.permits = max(c.permits, 1)
+	}
 	c.run = run{}
-	if ended.length <= longRun && c.verdict >= suspect {
-		return
-	}
-	c.permits += ended.charged
-	if ended.length > shortRun && c.last != RateLimited && !ended.stalled {
-		c.permits = max(c.permits, 1) // The queue needs one to drain.
-	}
 }
 
 // failed records that a failed, and reports whether its call still holds a permit.
@@ -206,13 +196,7 @@ func (c *controller) failed(now time.Time, a attempt, kind Failure) (holds bool)
 // didHarm reports whether there is evidence that a, the retry that has just failed,
 // added to an overload.
 func (c *controller) didHarm(a attempt) bool {
-	switch {
-	case c.last == TimedOut:
-		return true
-	case !c.retries.couldSucceed(a):
-		return false
-	}
-	return c.verdict == harmful || c.poolAtLimit()
+	return c.retries.couldSucceed(a) && (c.verdict == harmful || c.poolAtLimit())
 }
 
 // poolAtLimit reports whether a large pool asks for more than the origin allows. Its calls
@@ -265,11 +249,8 @@ func (c *controller) charge(price float64) {
 // wasted charges a call that had a permit for n retries, and failed all the same.
 func (c *controller) wasted(n int) {
 	switch {
-	case c.last == Unreached && c.run.length <= longRun: // No server did any work.
 	case c.inOutage(): // The price is double, so that the reserve buys only a scout or two.
-		before := c.permits
 		c.charge(2 * float64(n))
-		c.run.charged += before - c.permits
 	case c.verdict != harmless:
 		c.charge(float64(n))
 	}

@@ -12,10 +12,9 @@ import (
 // So while many attempts fail, every process holds its retries back in the same
 // slots of the wall clock, and compares the attempts of those slots with the rest.
 type experiment struct {
-	held  tally     // attempts sent in held slots
-	free  tally     // all other attempts
-	aged  time.Time // when the tallies last forgot a part of their attempts
-	worse bool      // attempts have been found to fail more often beside retries
+	held tally     // attempts sent in held slots
+	free tally     // all other attempts
+	aged time.Time // when the tallies last forgot a part of their attempts
 }
 
 const (
@@ -103,12 +102,11 @@ func (e *experiment) observe(now, sent time.Time, failed bool) {
 	switch {
 	case holdSlot(sent):
 		e.held.add(failed, 1)
-	case e.worse:
+	case e.worse():
 		e.free.add(failed, restrainedWeight)
 	default:
 		e.free.add(failed, 1)
 	}
-	e.worse = e.compare()
 }
 
 func (e *experiment) all() tally { return tally{e.held.n + e.free.n, e.held.failed + e.free.failed} }
@@ -119,16 +117,12 @@ func (e *experiment) running() bool { return e.free.above(manyFailing, hint) }
 // mostFail reports whether most attempts fail, with or without retries.
 func (e *experiment) mostFail() bool { return e.all().above(mostFailing, proof) }
 
-// compare reports whether attempts fail more often beside retries than without them.
-func (e *experiment) compare() bool {
+// worse reports whether attempts fail more often beside retries than without them.
+func (e *experiment) worse() bool {
 	if e.held.n < fewSamples || !e.running() {
 		return false
 	}
 	p := e.all().rate()
 	chance := math.Sqrt(p * (1 - p) * (1/e.held.n + 1/e.free.n))
-	least := leastEffect
-	if !e.worse { // A finding stands for as long as the effect is seen at all.
-		least = max(least, proof*chance)
-	}
-	return e.free.rate()-e.held.rate() > least
+	return e.free.rate()-e.held.rate() > max(leastEffect, proof*chance)
 }

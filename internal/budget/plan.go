@@ -123,10 +123,7 @@ func (t *Ticket) adapt(q *queue, r *Retry, p *Plan) {
 
 // takePermit reports whether the call has a permit for a retry after wait.
 func (t *Ticket) takePermit(q *queue, r *Retry, wait time.Duration) bool {
-	due := r.Now.Add(wait)
-	// Late retries are few, so those that cannot outwait a held slot need not.
-	hurried := r.Number >= lateRetry && slotEnd(due).Sub(r.Now) > r.Patience
-	if q.inStall() || (q.holdsBack(due) && !hurried && !q.inOutage()) {
+	if q.inStall() || (q.holdsBack(r.Now.Add(wait)) && !q.inOutage()) {
 		t.giveBack(q)
 		return false
 	}

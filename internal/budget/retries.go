@@ -14,20 +14,18 @@ const (
 type retries struct {
 	successRate float64 // share that succeeded
 
-	// The earliest that a call has lately been rescued, in retries and in time.
-	fewest  int // zero before any rescue
-	soonest time.Duration
-	since   time.Time // when a rescue last took as few retries as fewest
+	fewest  int           // fewest retries that have lately rescued a call; zero before any rescue
+	since   time.Time     // when a rescue last took that few
+	soonest time.Duration // least age at which a call has lately been rescued
 }
 
 func (r *retries) succeeded(now time.Time, a attempt) {
 	r.successRate += (1 - r.successRate) / window
-	if r.fewest == 0 || now.Sub(r.since) > forgetAfter {
-		r.fewest = a.retry
+	stale := now.Sub(r.since) > forgetAfter
+	if stale || a.age < r.soonest {
 		r.soonest = a.age
 	}
-	r.soonest = min(r.soonest, a.age)
-	if a.retry <= r.fewest {
+	if stale || a.retry <= r.fewest {
 		r.fewest = a.retry
 		r.since = now
 	}
@@ -40,8 +38,6 @@ func (r *retries) tooEarly(now time.Time, a attempt) bool {
 	return r.fewest > 1 && a.retry < r.fewest && now.Sub(r.since) <= forgetAfter
 }
 
-// couldSucceed reports whether a retry as early as a has rescued a call. If none has,
-// the origin may refuse every early attempt, whatever its load.
-func (r *retries) couldSucceed(a attempt) bool {
-	return r.fewest > 0 && a.retry >= r.fewest && a.age >= r.soonest
-}
+// couldSucceed reports whether a call as young as a's has been rescued. If none has,
+// what the call asks for may not be ready yet, whatever the origin's load.
+func (r *retries) couldSucceed(a attempt) bool { return r.fewest > 0 && a.age >= r.soonest }
