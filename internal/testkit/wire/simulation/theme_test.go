@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/httpretry/httpretry"
 	"github.com/httpretry/httpretry/internal/testkit/wire"
 )
 
@@ -66,10 +67,15 @@ var slowUploads = theme{
 	name:      "slow uploads that are turned down early",
 	protocols: mostlyHTTP2,
 	methods:   []string{"PUT"},
-	bodies:    []bodyKind{reopened, seeker, rewound, rewound, oneShot, piped, forwarded, withTrailer},
+	bodies:    []bodyKind{reopened, seeker, rewound, rewound, rewound, oneShot, piped, forwarded, withTrailer},
 	pauses:    []time.Duration{30 * ms, 150 * ms, 400 * ms},
 	faults:    slices.Concat(streamFaults, []faultKind{answers, answers, answers, answers, resets, aborts}),
 	stages:    []stage{unread, unread, halfRead},
+	adjust: func(d dice, p *policy) {
+		if !d.oneIn(3) { // The retry then begins while the last attempt is still in a Read.
+			p.Backoff = httpretry.Backoff{Initial: ms}
+		}
+	},
 }
 
 var lostAnswers = theme{
