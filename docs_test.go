@@ -32,8 +32,8 @@ func TestCodeToCopyIsCodeThatIsCompiled(t *testing.T) {
 	for _, text := range readAll(t, "examples/*/*.go", "integration/*.go", "integration/clients/*.go") {
 		compiled.WriteString(text)
 	}
-	for page, text := range readAll(t, "README.md", "docs/guide.md", "docs/sdks.md") {
-		blocks := regexp.MustCompile("(?s)```go\n((?:func|package) .*?)```").FindAllStringSubmatch(text, -1)
+	for page, text := range readAll(t, "README.md", "docs/guide.md", "docs/migrating.md", "docs/sdks.md") {
+		blocks := regexp.MustCompile("(?s)```go\n((?:func|package|type) .*?)```").FindAllStringSubmatch(text, -1)
 		require.NotEmpty(t, blocks, page)
 		for _, block := range blocks {
 			for part := range strings.SplitSeq(block[1], "\n\n") {
