@@ -3,7 +3,7 @@ package guide
 
 import (
 	"context"
-	"log"
+	"crypto/rand"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
@@ -13,18 +13,34 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/preset"
 	"github.com/httpretry/httpretry/promretry"
 )
 
-func newServiceClient() (*http.Client, error) {
+func newToolClient() *http.Client {
+	policy := preset.Patient(5 * time.Minute)
+	policy.Classify = retryServerErrors
+	policy.NotApplied = []int{429} // see below
+	policy.MaxResumes = 5
+	config := httpretry.Config{Policy: policy, Logger: slog.Default()}
+	return &http.Client{Transport: httpretry.Must(httpretry.New(config))}
+}
+
+func retryServerErrors(a httpretry.Attempt) httpretry.Decision {
+	if a.Response != nil && a.Response.StatusCode >= 500 && a.Response.StatusCode != 501 {
+		return httpretry.Decision{Verdict: httpretry.Retry}
+	}
+	return httpretry.Decision{}
+}
+
+func newServiceClient(attemptTimeout time.Duration) (*http.Client, error) {
 	transport, err := httpretry.New(httpretry.Config{
-		Policy: httpretry.Policy{AttemptTimeout: time.Second, ReadAhead: 64 << 10},
+		Policy: httpretry.Policy{AttemptTimeout: attemptTimeout},
 		Hosts: map[string]httpretry.Policy{
 			"search.internal": {Routes: map[string]httpretry.Policy{
 				"POST /query": {Methods: []string{"POST"}}, // this POST only reads
 			}},
 		},
-		Logger: slog.Default(),
 	})
 	if err != nil {
 		return nil, err
@@ -38,26 +54,46 @@ func newProxy(backend *url.URL) *httputil.ReverseProxy {
 	return proxy
 }
 
-func newToolClient() (*http.Client, error) {
-	transport, err := httpretry.New(httpretry.Config{
-		Policy: httpretry.Policy{AttemptTimeout: 30 * time.Second, StallTimeout: 30 * time.Second, MaxResumes: 5},
-		OnEvent: func(_ context.Context, e httpretry.Event) {
-			wait := e.Wait.Round(time.Second)
-			switch e.Kind {
-			case httpretry.EventRetry:
-				log.Printf("%s: retrying in %v (attempt %d of %d)", e.Cause, wait, e.Attempt+1, e.MaxAttempts)
-			case httpretry.EventWaiting:
-				log.Printf("waiting about %v for the %s", wait, e.Cause)
-			}
-		},
-	})
-	return &http.Client{Transport: transport}, err
+func newWebhookClient(base http.RoundTripper) *http.Client {
+	policy := httpretry.Policy{
+		MaxAttempts:        httpretry.Unlimited,
+		MaxElapsed:         time.Minute,
+		AttemptTimeout:     30 * time.Second,
+		StallTimeout:       30 * time.Second,
+		Classify:           retryServerErrors,
+		IdempotencyHeaders: []string{"Webhook-Id"},
+		Budget:             httpretry.Budget{Ratio: httpretry.Off}, // receivers may share a host
+	}
+	return &http.Client{
+		Transport: httpretry.Must(httpretry.New(httpretry.Config{Base: base, Policy: policy})),
+		// Following a 301 would turn the POST into a GET.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
-func newBatchClient() (*http.Client, error) {
-	transport, err := httpretry.New(httpretry.Config{Policy: httpretry.Policy{
-		Throttle:   &httpretry.Throttle{MaxWait: time.Hour}, // add Rate if you know it
-		NotApplied: []int{429},                              // only if the API says so
+func waitFor[T any](ctx context.Context, check func(context.Context) (T, error)) (T, error) {
+	poller, err := httpretry.NewRetrier(httpretry.Config{Policy: httpretry.Policy{
+		MaxAttempts: httpretry.Unlimited,
+		MaxElapsed:  httpretry.Off,
+		Backoff:     httpretry.Backoff{Initial: 2 * time.Second, Multiplier: 1},
+		Budget:      httpretry.Budget{Ratio: httpretry.Off}, // "not ready" is no outage
 	}})
-	return &http.Client{Transport: transport}, err
+	if err != nil {
+		return *new(T), err
+	}
+	return httpretry.Do(httpretry.WithCall(ctx, httpretry.Call{Idempotent: true}), poller, check)
+}
+
+type autoKey struct {
+	*httpretry.Transport
+	host string // as in the URL
+}
+
+func (a autoKey) RoundTrip(req *http.Request) (*http.Response, error) {
+	write := req.Method == "POST" || req.Method == "PATCH"
+	if write && req.URL.Host == a.host && req.Header.Get("Idempotency-Key") == "" {
+		req = req.Clone(req.Context())
+		req.Header.Set("Idempotency-Key", rand.Text())
+	}
+	return a.Transport.RoundTrip(req)
 }
