@@ -348,12 +348,13 @@ type idleSeeker struct{}
 
 func (idleSeeker) Seek(int64, int) (int64, error) { return 0, nil }
 
-// accepts reports whether a server may store these bytes as the whole body.
-func (u *upload) accepts(stored []byte) bool {
+// accepts reports whether a server may store these bytes as the whole body. If a
+// throttle has measured the body, the reads may have been its own and no attempt's.
+func (u *upload) accepts(stored []byte, measured bool) bool {
 	switch {
 	case u.kind == failing:
 		return false
-	case u.kind == changedStream && !u.first.wasRead(): // Nothing can show that GetBody is wrong.
+	case u.kind == changedStream && (measured || !u.first.wasRead()): // Nothing can show that GetBody is wrong.
 		return len(stored) == len(u.content) && slices.Equal(stored[1:], u.content[1:])
 	default:
 		return bytes.Equal(stored, u.content)

@@ -75,7 +75,7 @@ func (t *trial) checkStored(r *record, stored []byte, trailer http.Header) {
 	if r.misledByRedirect() {
 		return
 	}
-	if !r.upload.accepts(stored) {
+	if !r.upload.accepts(stored, t.policy.measuresBodies()) {
 		t.violate("stored", "call %d: the server took %d bytes as whole that are not the %d sent", r.id, len(stored), len(r.body.content))
 	}
 	if r.body.kind == withTrailer && trailer.Get(checksumTrailer) == "" {
@@ -160,8 +160,7 @@ func (t *trial) checkPromptEnd(r *record) {
 
 // userReadsBody reports whether a signer, Throttle.Cost or Throttle.Tokens reads a stream.
 func (t *trial) userReadsBody(r *record) bool {
-	throttle := t.policy.Throttle
-	measured := throttle != nil && (throttle.Cost != nil || throttle.Tokens != nil)
+	measured := t.policy.measuresBodies()
 	return (r.body.kind == reopened && (measured || t.stack.wrapper == signing)) || (r.body.kind == rewound && measured)
 }
 

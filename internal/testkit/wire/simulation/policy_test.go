@@ -173,6 +173,11 @@ func (p policy) mayCutShort() bool {
 	return p.AttemptTimeout > 0 || p.StallTimeout > 0 || p.Throttle != nil || p.HedgeAfter > 0
 }
 
+// measuresBodies reports whether Throttle.Cost or Throttle.Tokens reads each request's body.
+func (p policy) measuresBodies() bool {
+	return p.Throttle != nil && (p.Throttle.Cost != nil || p.Throttle.Tokens != nil)
+}
+
 func (p policy) String() string {
 	var set []string
 	for field, value := range reflect.ValueOf(p.Policy).Fields() {
