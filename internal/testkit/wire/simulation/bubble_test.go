@@ -19,7 +19,7 @@ const (
 )
 
 // briefWaits matches the stacks that [stuckInNetHTTP] excuses.
-var briefWaits = regexp.MustCompile(`net/http\.(\(\*bodyEOFSignal\)\.Close|maybeDrainBody)`)
+var briefWaits = regexp.MustCompile(`net/http\.maybeDrainBody|Mutex\)\.Lock.*\n.*\nnet/http\.\(\*(bodyEOFSignal|persistConn)\)`)
 
 // An exit is how a bubble ended.
 type exit struct {
@@ -36,9 +36,9 @@ const (
 	// The virtual clock stands still while a goroutine waits for a mutex.
 	stuck exitKind = "stuck"
 
-	// stuckInNetHTTP is no fault. When an HTTP/1 response is closed during a Read,
-	// net/http may wait for the body's mutex until a 50 ms timer of its own fires.
-	// In virtual time that timer never does.
+	// stuckInNetHTTP is no fault. net/http's HTTP/1 client holds a mutex until a short
+	// timer of its own fires: when a response is closed during a Read, and when a TLS
+	// alert meets a full buffer. In virtual time that timer never does.
 	stuckInNetHTTP exitKind = "stuck in net/http"
 )
 
