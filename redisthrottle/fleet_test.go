@@ -4,6 +4,7 @@ package redisthrottle_test
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -32,6 +33,8 @@ const (
 	quota     = 200 // a second
 	processes = 8
 )
+
+var otherRelease = flag.String("other", "", "this package's test binary from another release, which then runs half of the fleet")
 
 func TestMain(m *testing.M) {
 	logging.Disable()
@@ -96,7 +99,11 @@ func startFleet(t *testing.T, redisPort string) *fleet {
 
 	var stops []func() string
 	for i := range processes {
-		cmd, output := exec.Command(os.Args[0]), new(bytes.Buffer)
+		program := os.Args[0]
+		if i%2 == 1 && *otherRelease != "" {
+			program = *otherRelease
+		}
+		cmd, output := exec.Command(program), new(bytes.Buffer)
 		cmd.Env = append(os.Environ(), fmt.Sprint("FLEET_URL=", server.URL, "/", i), "FLEET_REDIS_PORT="+redisPort, "GORACE=atexit_sleep_ms=0")
 		cmd.Stdout, cmd.Stderr = output, output
 		input, err := cmd.StdinPipe()

@@ -48,6 +48,9 @@ func (s store) Pause(ctx context.Context, key string, d time.Duration) error {
 }
 
 func (s store) run(ctx context.Context, key string, span, within, pause time.Duration) (time.Duration, error) {
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
 	// By default go-redis reads on past the context's deadline.
 	reply := make(chan *redis.Cmd, 1)
 	go func() {

@@ -22,6 +22,7 @@ import (
 	"github.com/httpretry/httpretry/internal/testkit/daemon"
 	"github.com/httpretry/httpretry/internal/testkit/throttletest"
 	"github.com/httpretry/httpretry/redisthrottle"
+	"github.com/httpretry/httpretry/storetest"
 )
 
 func startRedis(t testing.TB, port string, args ...string) daemon.Process {
@@ -39,6 +40,8 @@ func connect(t testing.TB, port string, cluster bool) redis.UniversalClient {
 
 func TestConformance(t *testing.T) {
 	run := func(t *testing.T, port string, cluster bool) {
+		first, second := redisthrottle.New(connect(t, port, cluster)), redisthrottle.New(connect(t, port, cluster))
+		assert.NoError(t, storetest.TestStore(t.Context(), first, second))
 		throttletest.Run(t, func() httpretry.Store {
 			store := redisthrottle.New(connect(t, port, cluster))
 			require.NoError(t, store.Pause(t.Context(), "connect", 0))
@@ -224,12 +227,11 @@ func TestTheDocumentedPermissionsAreEnough(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "OK\n", string(output))
 
-	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port, Username: "httpretry", Password: "password"})
-	t.Cleanup(func() { _ = client.Close() })
-	store := redisthrottle.New(client)
-	require.NoError(t, store.Pause(t.Context(), "key", time.Minute))
-	wait, err := store.Book(t.Context(), "key", time.Second, time.Hour)
-	require.NoError(t, err)
-	assert.Greater(t, wait, 30*time.Second)
-	assert.ErrorContains(t, client.Del(t.Context(), "key").Err(), "NOPERM")
+	for _, database := range []int{0, 3} {
+		client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port, Username: "httpretry", Password: "password", DB: database})
+		t.Cleanup(func() { _ = client.Close() })
+		store := redisthrottle.New(client)
+		assert.NoError(t, storetest.TestStore(t.Context(), store, store), "database %d", database)
+		assert.ErrorContains(t, client.Del(t.Context(), "key").Err(), "NOPERM")
+	}
 }

@@ -1,5 +1,7 @@
-// Package throttletest is the conformance suite for where a throttle keeps its
-// schedule: in memory, or in a Store. It asserts only that nothing is sent too
+// Package throttletest checks whole transports that keep their schedule in memory, or
+// share it through a Store. Package storetest checks a Store alone.
+//
+// It asserts only that nothing is sent too
 // early, so it can run on a real clock and a busy machine.
 package throttletest
 
@@ -106,7 +108,7 @@ type fleet struct {
 
 	mu         sync.Mutex
 	times      []time.Time
-	retryAfter string // The server refuses with it, unless it is empty.
+	retryAfter string // wait that the server refuses with; empty while it serves
 }
 
 func newFleet(t *testing.T, connect func() httpretry.Store, throttle httpretry.Throttle) *fleet {
