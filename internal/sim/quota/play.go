@@ -85,11 +85,11 @@ func (c Case) idealTime() time.Duration {
 		for wait := s.wait(&j, now); wait > 0; wait = s.wait(&j, now) {
 			now += wait
 		}
-		freeAt[worker] = now + s.serve(&j, now).service + c.RoundTrip/2
 		unavoidable := j.locks
 		for s.dice.chance(c.Strays) {
 			unavoidable++
 		}
+		freeAt[worker] = now + s.serve(&j, now).service + c.RoundTrip/2
 		freeAt[worker] += time.Duration(unavoidable) * (c.RoundTrip + lockWait)
 		end = max(end, freeAt[worker])
 	}
