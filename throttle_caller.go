@@ -82,7 +82,9 @@ func (q *quotaGate) Source() throttle.Source {
 
 func (q *quotaGate) Throttled(d time.Duration) { q.waiting("throttle", d) }
 
-func (q *quotaGate) Label() (string, string) { return origin.Name(q.url), q.policy.Name }
+func (q *quotaGate) Origin() string { return origin.Name(q.url) }
+
+func (q *quotaGate) Policy() string { return q.policy.Name }
 
 func (q *quotaGate) Context() context.Context { return q.ctx }
 

@@ -2,6 +2,7 @@ package httpretry
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -27,5 +28,37 @@ func (t *Transport) quotaStatus() []QuotaStatus {
 	slices.SortFunc(all, func(a, b QuotaStatus) int {
 		return cmp.Or(cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(a.Origin, b.Origin), a.Since.Compare(b.Since))
 	})
+	return all
+}
+
+// StoreStatus is a [Store] that is down. The calls that would use it go on under their
+// own process's throttle.
+type StoreStatus struct {
+	Policy string    // Name of the policy whose call found it down
+	Since  time.Time // when that was
+	Cause  string    // of that failure, as in [Event]
+}
+
+// storeStatus lists the Stores that are down, the one that failed first at the top.
+func (t *Transport) storeStatus() []StoreStatus {
+	set := t.engine.current()
+	inUse := map[string]bool{} // SetPolicies may have dropped a Store while it was down.
+	for _, host := range append(slices.Collect(maps.Values(set.hosts)), set.others) {
+		if host.store != nil {
+			inUse[host.store.Owner] = true
+		}
+		for _, route := range host.resolved.Range {
+			if p := route.(*policy); p.store != nil {
+				inUse[p.store.Owner] = true
+			}
+		}
+	}
+	var all []StoreStatus
+	for owner := range inUse {
+		if outage, down := t.quotas.Outage(owner); down {
+			all = append(all, StoreStatus{Policy: outage.Policy, Since: outage.Since, Cause: outcome{err: outage.Err}.cause()})
+		}
+	}
+	slices.SortFunc(all, func(a, b StoreStatus) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Policy, b.Policy)) })
 	return all
 }

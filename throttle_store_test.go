@@ -77,6 +77,7 @@ func TestStore(t *testing.T) {
 			},
 		})
 		assert.Equal(t, 80*time.Millisecond, get(transport, testURL).took)
+		assert.Equal(t, []httpretry.StoreStatus{{Policy: "default", Since: time.Now(), Cause: "timeout"}}, transport.Status().Stores)
 		assert.Equal(t, 100*time.Millisecond, get(transport, testURL).took, "the rate still holds")
 		for range 5 {
 			time.Sleep(2 * time.Second)
@@ -89,6 +90,7 @@ func TestStore(t *testing.T) {
 		get(transport, testURL)
 		time.Sleep(time.Second)
 		assert.Equal(t, time.Millisecond, get(transport, testURL).took)
+		assert.Empty(t, transport.Status().Stores)
 		require.Len(t, kinds, 2)
 		assert.Equal(t, []httpretry.EventKind{httpretry.EventStoreDown, httpretry.EventStoreUp}, []httpretry.EventKind{<-kinds, <-kinds})
 	})

@@ -22,7 +22,7 @@ type event struct {
 	Status       int                 `json:"status,omitempty"`
 	Cause        string              `json:"cause,omitempty"`
 	Wait         string              `json:"wait"`
-	Retries      map[string]int64    `json:"retries,omitempty"` // It counts them by cause.
+	Retries      map[string]int64    `json:"retries,omitempty"` // by cause
 	Reason       httpretry.Reason    `json:"reason,omitempty"`
 	MaybeApplied bool                `json:"maybeApplied,omitempty"`
 }
@@ -48,7 +48,7 @@ func (e event) Details() string {
 	waits := e.Wait != "0s"
 	switch {
 	case e.Kind == httpretry.EventRetry:
-		return join(fmt.Sprintf("attempt %d of %d%s", e.Attempt+1, e.MaxAttempts, when(waits, " in "+e.Wait)), "cause: "+e.Cause)
+		return join(e.attempt(e.Attempt+1)+when(waits, " in "+e.Wait), "cause: "+e.Cause)
 	case e.Kind == httpretry.EventWaiting && e.Cause == "budget":
 		return "up to " + e.Wait + " for the retry budget"
 	case e.Kind == httpretry.EventWaiting:
@@ -57,9 +57,14 @@ func (e event) Details() string {
 	return join(
 		e.Cause, when(e.Cause == "", number(e.Status)),
 		when(e.Reason != "", "reason: "+string(e.Reason)),
-		when(e.Attempt > 0, fmt.Sprintf("attempt %d of %d", e.Attempt, e.MaxAttempts)),
+		when(e.Attempt > 0, e.attempt(e.Attempt)),
 		when(len(e.Retries) > 0, "retried "+tally(e.Retries)),
 		when(waits, "waited "+e.Wait),
 		when(e.MaybeApplied, "an earlier attempt may have been applied"),
 	)
+}
+
+// attempt returns the likes of "attempt 2 of 5".
+func (e event) attempt(n int) string {
+	return fmt.Sprint("attempt ", n, when(e.MaxAttempts != httpretry.Unlimited, fmt.Sprint(" of ", e.MaxAttempts)))
 }

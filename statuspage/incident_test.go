@@ -56,7 +56,7 @@ func TestSaysWhenNothingIsWrong(t *testing.T) {
 	assert.Contains(t, text(t, page), "No origin is in trouble")
 	assert.Contains(t, text(t, page), "api.test 0 0 1 0 failed on 404 ×1 stopped by permanent ×1")
 	assert.NotContains(t, text(t, page), "Where the budget is off")
-	assert.Contains(t, jsonOf(page), `"origins":[],"quotas":[],"fallbacks":[],"retired":[],"metrics":[{"policy":"api.test",`)
+	assert.Contains(t, jsonOf(page), `"origins":[],"quotas":[],"stores":[],"fallbacks":[],"retired":[],"metrics":[{"policy":"api.test",`)
 
 	_, page = clientFor(t, answering(status(404)), httpretry.Policy{Budget: httpretry.Budget{Ratio: httpretry.Off}})
 	assert.Contains(t, text(t, page), "Where the budget is off")
@@ -64,16 +64,16 @@ func TestSaysWhenNothingIsWrong(t *testing.T) {
 
 func TestShowsAnOriginThatGoesDownAndComesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		mock := answering(status(500))
-		get, page := clientFor(t, mock, httpretry.Policy{})
+		mock := answering(status(503))
+		get, page := clientFor(t, mock, httpretry.Policy{MaxAttempts: 1})
 		for range 20 {
 			get("https://api.test")
 			time.Sleep(time.Second)
 		}
 		assert.Contains(t, text(t, page), "1 origin down")
-		assert.Contains(t, text(t, page), "Down last failure: 500 api.test:443 00:00:00 20s ago")
-		assert.Contains(t, text(t, page), "origin_down api.test 500")
-		assert.Contains(t, jsonOf(page), `"down":true,"since":"2000-01-01T00:00:00Z","cause":"500"`)
+		assert.Contains(t, text(t, page), "Down last failure: 503 api.test:443 00:00:00 20s ago")
+		assert.Contains(t, text(t, page), "origin_down api.test 503")
+		assert.Contains(t, jsonOf(page), `"down":true,"since":"2000-01-01T00:00:00Z","cause":"503"`)
 
 		mock.RegisterNoResponder(status(200))
 		get("https://api.test")

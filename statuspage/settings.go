@@ -10,23 +10,24 @@ import (
 )
 
 type policy struct {
-	Host     string            `json:"host"` // It is empty for every other host.
+	Host     string            `json:"host"` // empty for every other host
 	Name     string            `json:"name"`
 	Settings map[string]string `json:"settings"`
 	Routes   []route           `json:"routes,omitempty"`
 
-	Own map[string]string `json:"-"` // These settings differ from every other host's.
+	Own map[string]string `json:"-"` // settings that differ from every other host's
 }
 
 type route struct {
 	Pattern  string            `json:"pattern"`
 	Name     string            `json:"name,omitempty"`
-	Settings map[string]string `json:"settings"` // It has only what the route sets.
+	Settings map[string]string `json:"settings"` // only what the route sets
 }
 
 // addPolicies lists the policy for every other host first, and then each host's.
 func (v *view) addPolicies(s httpretry.Status) {
-	common, routesLeft := settings(s.Policy), maxRows
+	common := settings(s.Policy)
+	routesLeft := maxRows
 	add := func(host string, p httpretry.Policy) {
 		row := policy{Host: clip(host), Name: clip(p.Name), Settings: settings(p)}
 		row.Own = maps.Clone(row.Settings)
@@ -39,7 +40,8 @@ func (v *view) addPolicies(s httpretry.Status) {
 			r := p.Routes[pattern]
 			row.Routes = append(row.Routes, route{clip(pattern), clip(r.Name), setFields(r, "learned or inherited rate")})
 		}
-		routesLeft, v.MoreRoutes = routesLeft-shown, v.MoreRoutes+len(patterns)-shown
+		routesLeft -= shown
+		v.MoreRoutes += len(patterns) - shown
 		v.Policies = append(v.Policies, row)
 	}
 	add("", s.Policy)
@@ -60,7 +62,7 @@ func settings(p httpretry.Policy) map[string]string {
 func setFields(p httpretry.Policy, zeroRate string) map[string]string {
 	b := p.Backoff
 	s := map[string]string{
-		"maxAttempts":        number(p.MaxAttempts),
+		"maxAttempts":        attempts(p.MaxAttempts),
 		"backoff":            join(named("initial", b.Initial), named("max", b.Max), named("multiplier", b.Multiplier), named("jitter", b.Jitter)),
 		"maxElapsed":         number(p.MaxElapsed),
 		"attemptTimeout":     number(p.AttemptTimeout),
@@ -81,6 +83,13 @@ func setFields(p httpretry.Policy, zeroRate string) map[string]string {
 	}
 	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })
 	return s
+}
+
+func attempts(n int) string {
+	if n == httpretry.Unlimited {
+		return "unlimited"
+	}
+	return number(n)
 }
 
 func budget(b httpretry.Budget) string {

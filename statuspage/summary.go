@@ -8,8 +8,8 @@ import (
 
 // A summary is the page's first line. It counts the rows that are left out, too.
 type summary struct {
-	Parts  []string // It is empty if nothing is wrong.
-	Severe bool     // Some calls cannot get through at all.
+	Parts  []string // what is wrong; empty if nothing is
+	Severe bool     // some calls cannot get through at all
 
 	// Unwatched says that a policy has no budget, which is what follows an origin's health.
 	Unwatched bool
@@ -39,6 +39,7 @@ func summarize(s httpretry.Status) summary {
 		Parts: slices.DeleteFunc([]string{
 			part(down, "origin", "down"), part(len(s.Origins)-down, "origin", "degraded"),
 			part(paused, "quota", "paused"), part(len(s.Quotas)-paused, "quota", "slowed"),
+			part(len(s.Stores), "store", "down"),
 			part(len(s.Fallbacks), "fallback", "in use"), part(connections, "connection", "retired"),
 		}, isEmpty),
 		Severe:    down+paused > 0,

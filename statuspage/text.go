@@ -69,7 +69,7 @@ func rate(perSecond float64) string {
 
 // A moment is a time in the past, as the HTML shows it.
 type moment struct {
-	Clock string // It is empty if the time is not known.
+	Clock string // time of day; empty if the time is not known
 	Ago   time.Duration
 }
 

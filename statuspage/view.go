@@ -19,6 +19,8 @@ type view struct {
 	MoreOrigins   int        `json:"moreOrigins,omitempty"`
 	Quotas        []quota    `json:"quotas"`
 	MoreQuotas    int        `json:"moreQuotas,omitempty"`
+	Stores        []store    `json:"stores"`
+	MoreStores    int        `json:"moreStores,omitempty"`
 	Fallbacks     []fallback `json:"fallbacks"`
 	MoreFallbacks int        `json:"moreFallbacks,omitempty"`
 	Retired       []retired  `json:"retired"`
@@ -51,6 +53,13 @@ type quota struct {
 	PausedUntil time.Time `json:"pausedUntil,omitzero"`
 	Rate        float64   `json:"rate,omitempty"`
 	Waiting     int       `json:"waiting"`
+	MaxInFlight int       `json:"maxInFlight,omitempty"`
+}
+
+type store struct {
+	Policy string    `json:"policy"`
+	Since  time.Time `json:"since"`
+	Cause  string    `json:"cause"`
 }
 
 type fallback struct {
@@ -99,7 +108,10 @@ func newView(s httpretry.Status) view {
 		return origin{clip(o.Origin), clip(o.Route), o.Down, o.Since.UTC(), o.Cause, math.Floor(o.Free*10) / 10, o.Held, o.Waiting}
 	})
 	v.Quotas = rows(quotas, &v.MoreQuotas, func(q httpretry.QuotaStatus) quota {
-		return quota{clip(q.Origin), clip(q.Policy), q.Since.UTC(), q.PausedUntil.UTC(), q.Rate, q.Waiting}
+		return quota{clip(q.Origin), clip(q.Policy), q.Since.UTC(), q.PausedUntil.UTC(), q.Rate, q.Waiting, q.MaxInFlight}
+	})
+	v.Stores = rows(s.Stores, &v.MoreStores, func(s httpretry.StoreStatus) store {
+		return store{clip(s.Policy), s.Since.UTC(), s.Cause}
 	})
 	v.Fallbacks = rows(s.Fallbacks, &v.MoreFallbacks, func(f httpretry.FallbackStatus) fallback {
 		return fallback{clip(f.Host), clip(f.Route), clip(f.Using), f.Since.UTC()}

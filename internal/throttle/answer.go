@@ -36,7 +36,7 @@ func (l *limiter) answered(t *Ticket, a *Answer, now time.Time) {
 		l.window.inFlight--
 		t.attempt = 0
 	}
-	newBucket, explained := l.buckets.answered(t, a, now)
+	bucketsChanged, explained := l.buckets.answered(t, a, now)
 
 	switch a.Result {
 	case Served:
@@ -56,7 +56,7 @@ func (l *limiter) answered(t *Ticket, a *Answer, now time.Time) {
 
 	// A review walks the whole queue, so a short pause must be confirmed first.
 	beganLong := !wasPaused && p.until.Sub(now) > shortWait
-	if newBucket || beganLong || p.refusedProbes > refusedProbes {
+	if bucketsChanged || beganLong || p.refusedProbes > refusedProbes {
 		l.review(now)
 	}
 }

@@ -158,13 +158,15 @@ func (l *limiter) bookedSlot(w *waiter, own, now time.Time) time.Time {
 		return latest(own, slot)
 	}
 
-	// The call goes without the Store's word rather than fail for it.
-	wakeAt := askAt
-	if !b.askedAt.IsZero() {
-		wakeAt = latest(b.slot(&l.stated, w.ticket.load.cost), earliest(b.askedAt.Add(b.patience), w.Deadline))
-		return latest(own, wakeAt)
+	// The call goes without the Store's word if that is slow to come, or if so many slots
+	// have passed that a schedule which is still busy must be wrong.
+	cost := w.ticket.load.cost
+	starvedAt := latest(w.joined, l.learned.last).Add(max(usualWindow, l.stated.span(LongQueue*max(cost, l.stated.burst))))
+	if b.askedAt.IsZero() {
+		return earliest(askAt, latest(own, starvedAt))
 	}
-	return wakeAt
+	impatientAt := latest(b.slot(&l.stated, cost), earliest(b.askedAt.Add(b.patience), w.Deadline))
+	return latest(own, earliest(impatientAt, starvedAt))
 }
 
 // coverage reports whether the Store has cleared w to go, and for when. It also reports

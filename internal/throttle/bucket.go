@@ -27,17 +27,16 @@ const (
 	// prompts bring it far down. Other processes on the same quota raise it.
 	priorWeight    = 0.1
 	memory         = 2
-	memoryIfCached = 16 // It bounds the estimates when the server counts few of them.
+	memoryIfCached = 16 // bound on the estimates when the server counts few of them
 	leastScale     = 0.01
 	mostScale      = 4
 	// mostOutput is the most of a bucket that one response is expected to use.
 	mostOutput = 0.125
 
 	// Each refusal makes a call wait for retryGrowth times as many tokens. After
-	// waitsForFull of them the model is clearly wrong, so it waits for a full bucket,
+	// enough of them the model is clearly wrong, so it waits for a full bucket,
 	// unless that takes longer than the usual window.
-	retryGrowth  = 1.5
-	waitsForFull = 3
+	retryGrowth = 1.5
 
 	// A bucket this high may have overflowed, which hides what was taken from it.
 	nearlyFull = 0.9
@@ -48,23 +47,24 @@ const (
 // A bucket is our model of one of the server's token buckets. Sending lowers its
 // level and time raises it. Each response bounds what the level can be by now.
 type bucket struct {
-	unit        ratelimit.Unit
-	limit, rate float64 // limit is zero if the server has no such bucket.
-	level       float64
-	at          time.Time // level was right then.
-	spacedAt    time.Time // No request goes sooner.
-	knownSince  time.Time
+	unit       ratelimit.Unit
+	limit      float64 // size of the bucket; zero if the server has no such bucket
+	rate       float64 // units that it gains a second
+	level      float64
+	at         time.Time // when level was right
+	spacedAt   time.Time // time before which no request goes
+	knownSince time.Time // when a response first described the bucket
 
-	// counted is what the server has lately counted, for requests that we put at estimated.
-	counted, estimated float64
-	last               reading
+	counted   float64 // units that the server has lately counted
+	estimated float64 // our estimate of the same requests
+	last      reading
 }
 
 // A reading is what the server said remained after a request.
 type reading struct {
 	at        time.Time
 	remaining float64
-	sent      float64 // We had sent this many units by then.
+	sent      float64 // units that we had sent by then
 }
 
 // newBucket returns a bucket that is first heard of in the response to t.
@@ -81,7 +81,8 @@ func (k *bucket) rewind(sent load, began time.Time) {
 	if k.unit == ratelimit.InputTokens { // What our requests cannot have used was gone before.
 		full = min(full, k.last.remaining+2*sent.tokens)
 	}
-	k.level, k.last = k.limit-k.units(sent), reading{at: began, remaining: full}
+	k.level = k.limit - k.units(sent)
+	k.last = reading{at: began, remaining: full}
 }
 
 // units returns our estimate of a load. For output that is only a count of requests.
@@ -110,10 +111,11 @@ func (k *bucket) levelAt(now time.Time) float64 {
 
 // need returns the level at which t may go.
 func (k *bucket) need(t *Ticket, caution float64) float64 {
-	units, margin := k.units(t.load), tokenMargin
+	units := k.units(t.load)
+	margin := tokenMargin
 	need := units * k.scale()
 	switch {
-	case t.refusals >= waitsForFull && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit:
+	case t.refusals >= enough && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit:
 		return k.limit
 	case k.unit == ratelimit.Requests:
 		margin = requestMargin
@@ -128,7 +130,8 @@ func (k *bucket) need(t *Ticket, caution float64) float64 {
 
 func (k *bucket) take(of load, now time.Time) {
 	charge := min(k.units(of)*k.scale(), k.limit)
-	k.level, k.at = k.levelAt(now)-charge, now
+	k.level = k.levelAt(now) - charge
+	k.at = now
 	if k.unit != ratelimit.Requests && k.level < k.limit/2 {
 		k.spacedAt = now.Add(seconds(charge / k.rate / drainSpeed))
 	}
@@ -138,7 +141,8 @@ func (k *bucket) take(of load, now time.Time) {
 // by now, and charged says that the server counted t.
 func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool, now time.Time) {
 	latency := now.Sub(t.sent)
-	k.level, k.at = k.levelAt(now), now
+	k.level = k.levelAt(now)
+	k.at = now
 	k.learnRate(r, latency)
 	k.learnScale(r, t, charged)
 
@@ -147,7 +151,8 @@ func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool,
 	refilled := min(r.Remaining+k.rate*latency.Seconds(), max(k.limit, r.Remaining))
 	surelyLater := k.units(sent.minus(t.position.own)) * k.scale()
 	perhapsLater := k.units(sent.minus(t.position.group).minus(t.load)) * k.scale()
-	lowest, highest := min(r.Remaining, refilled-perhapsLater), max(r.Remaining, refilled-surelyLater)
+	lowest := min(r.Remaining, refilled-perhapsLater)
+	highest := max(r.Remaining, refilled-surelyLater)
 	if k.unit == ratelimit.Requests && charged {
 		highest += r.Rounding // The count is rounded down.
 	}
@@ -159,18 +164,24 @@ func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool,
 
 // learnRate finds the rate from how long the bucket needs to fill.
 func (k *bucket) learnRate(r ratelimit.Bucket, latency time.Duration) {
-	missing, reset := r.Limit-r.Remaining, r.Reset.Seconds()
+	missing := r.Limit - r.Remaining
+	reset := r.Reset.Seconds()
 	if missing <= r.Rounding && r.Dated || missing == 0 || reset == 0 {
 		return
 	}
-	shortest, longest := reset-min(resetRounding.Seconds(), reset/10), reset+min(resetRounding.Seconds(), reset/10)
+	slack := min(resetRounding.Seconds(), reset/10)
+	shortest := reset - slack
+	longest := reset + slack
 	if r.Dated {
-		shortest, longest = max(reset-resetRounding.Seconds(), reset/10), reset+(resetRounding+latency).Seconds()
+		shortest = max(reset-resetRounding.Seconds(), reset/10)
+		longest = reset + (resetRounding + latency).Seconds()
 	}
-	slowest, fastest := max(missing-r.Rounding, 0)/longest, (missing+r.Rounding)/shortest
+	slowest := max(missing-r.Rounding, 0) / longest
+	fastest := (missing + r.Rounding) / shortest
 	// A bucket that seems slow but is full within the usual window is either nearly
 	// full, so that its rate does not matter, or a gateway's fixed window.
-	if k.rate = r.Limit / usualWindow.Seconds(); k.rate < slowest || (k.rate > fastest && r.Reset > usualWindow+resetRounding) {
+	k.rate = r.Limit / usualWindow.Seconds()
+	if k.rate < slowest || (k.rate > fastest && r.Reset > usualWindow+resetRounding) {
 		k.rate = missing / reset
 	}
 }
@@ -190,7 +201,8 @@ func (k *bucket) learnScale(r ratelimit.Bucket, t *Ticket, charged bool) {
 		k.last = reading{t.sent, r.Remaining, sent}
 	}
 	if charged && (k.counted > memory*k.limit || k.estimated > memoryIfCached*k.limit) {
-		k.counted, k.estimated = k.counted/2, k.estimated/2
+		k.counted /= 2
+		k.estimated /= 2
 	}
 }
 

@@ -21,32 +21,28 @@ const (
 	// success leaves cautionDecay of that.
 	leastCaution = 1.0 / 16
 	cautionDecay = 0.9
-
-	// A call that would fail is sent anyway, since its tokens are only an estimate,
-	// unless that has been tried, or a request refused, within bucketProbeGap.
-	bucketProbeGap = 10 * time.Second
 )
 
 // buckets follows the quotas on requests and tokens that an LLM API reports. A nil
 // *buckets belongs to a limiter that does not follow them, and holds nothing back.
 type buckets struct {
 	all   [len(ratelimit.Buckets{})]bucket
-	began time.Time // The first request was made then.
-	known bool      // A response has shown which buckets there are, if any.
+	began time.Time // when the first request was made
+	known bool      // a response has shown which buckets there are, if any
 
-	sent       load      // It sums all that was sent.
-	group      load      // It is what sent was when the latest group of requests began.
-	groupBegan time.Time // A group leaves within reorderTime.
+	sent       load      // sum of all that was sent
+	group      load      // what sent was when the latest group of requests began
+	groupBegan time.Time // when that was; a group leaves within reorderTime
 
-	caution   float64
-	refusedAt time.Time
-	probedAt  time.Time
+	caution   float64   // part of each bucket that calls leave unused
+	refusedAt time.Time // when a request was last refused
+	probedAt  time.Time // when a call last went regardless; zero after a success
 }
 
 // A position says where a request stands among all that were sent.
 type position struct {
-	group load // It sums those that surely reached the server earlier.
-	own   load // It sums those that were sent up to and including this one.
+	group load // sum of those that surely reached the server earlier
+	own   load // sum of those that were sent up to and including this one
 }
 
 // slot returns when t may go, if it is next.
@@ -104,12 +100,13 @@ func (b *buckets) bounded(of load) load {
 	return of
 }
 
-// mayProbe reports whether t, which cannot wait for the buckets, may go regardless.
+// mayProbe reports whether t, which cannot wait for the buckets, may go regardless. Its
+// tokens are only an estimate, so it may, unless that has just been tried or a request refused.
 func (b *buckets) mayProbe(t *Ticket, now time.Time) bool {
 	if b == nil || !b.known {
 		return true
 	}
-	if t.refusals > 0 || now.Sub(latest(b.refusedAt, b.probedAt)) < bucketProbeGap {
+	if t.refusals > 0 || now.Sub(latest(b.refusedAt, b.probedAt)) < shortWait {
 		return false
 	}
 	b.probedAt = now
@@ -121,7 +118,8 @@ func (b *buckets) take(t *Ticket, now time.Time) {
 		return
 	}
 	if now.Sub(b.groupBegan) > reorderTime {
-		b.group, b.groupBegan = b.sent, now
+		b.group = b.sent
+		b.groupBegan = now
 	}
 	b.sent = b.sent.plus(t.load)
 	t.position = position{b.group, b.sent}
@@ -132,20 +130,21 @@ func (b *buckets) take(t *Ticket, now time.Time) {
 	}
 }
 
-// answered takes in the response to t. It reports whether that brought the first
-// news of a bucket, and whether it is a refusal that a low bucket explains.
-func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained bool) {
+// answered takes in the response to t. It reports whether that changed which
+// buckets are known, and whether it is a refusal that a low bucket explains.
+func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (changed, explained bool) {
 	if b == nil {
 		return false, false
 	}
 	first := !b.known && (a.Result == Served || a.Buckets != nil)
-	news, b.known = first, b.known || first
+	b.known = b.known || first
+	changed = first
 	if a.Result == Served {
 		b.caution *= cautionDecay
 		b.probedAt = time.Time{}
 	}
 	if a.Buckets == nil {
-		return news, false
+		return changed, false
 	}
 	foreseeable := false
 	for i, report := range a.Buckets {
@@ -154,13 +153,16 @@ func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained
 		}
 		k := &b.all[i]
 		if k.limit != report.Limit {
-			if *k, news = newBucket(report, t, now), true; first {
+			*k = newBucket(report, t, now)
+			changed = true
+			if first {
 				k.rewind(b.sent, b.began)
 			}
 		}
 		k.observe(report, t, b.sent, a.Result == Served || a.Result == Failed, now)
 		if a.Result == Limited && k.explains(report, t.load) {
-			explained, foreseeable = true, foreseeable || t.sent.After(k.knownSince)
+			explained = true
+			foreseeable = foreseeable || t.sent.After(k.knownSince)
 		}
 	}
 	if foreseeable && t.sent.After(b.refusedAt) {
@@ -169,7 +171,7 @@ func (b *buckets) answered(t *Ticket, a *Answer, now time.Time) (news, explained
 	if a.Result == Limited {
 		b.refusedAt = now
 	}
-	return news, explained
+	return changed, explained
 }
 
 func (b *buckets) holdsBack(now time.Time) bool {

@@ -54,7 +54,8 @@ func DefaultName(buf *origin.Buffer, req *http.Request) []byte {
 		}
 	}
 	for _, param := range credentialParams {
-		if name = append(name, 0); strings.Contains(req.URL.RawQuery, param) {
+		name = append(name, 0)
+		if strings.Contains(req.URL.RawQuery, param) {
 			name = append(name, req.URL.Query().Get(param)...)
 		}
 	}

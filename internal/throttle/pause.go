@@ -163,3 +163,12 @@ func (p *pause) silence() time.Duration {
 	patience := min(p.until.Sub(p.since)/probeShare, shortestWindow)
 	return max(probeLatencies*p.lastRefusal.took, patience, timerSlack)
 }
+
+// needsSharing reports whether the Store has yet to hear of the wait, which ended at
+// before until the latest answer. A guess is shared only once a probe has confirmed it.
+func (p *pause) needsSharing(before, now time.Time) bool {
+	if !p.until.After(now) || (p.guessed && p.refusedProbes == 0) {
+		return false
+	}
+	return !p.shared || p.until.After(before)
+}

@@ -9,9 +9,9 @@ const timerSlack = 10 * time.Millisecond
 // A schedule keeps a stated rate. It is a token bucket in the form of one
 // instant, as in the generic cell rate algorithm, which is also what a Store keeps.
 type schedule struct {
-	rate  float64   // It is in units a second, and zero if none is stated.
-	burst float64   // It is at least 1.
-	free  time.Time // All that was sent is paid for at this time, so the bucket is full.
+	rate  float64   // units a second; zero if none is stated
+	burst float64   // units that may go at once; at least 1
+	free  time.Time // when all that was sent is paid for, so that the bucket is full
 }
 
 // configure changes the rate. What is still owed is then paid at the new rate.

@@ -18,8 +18,10 @@ type Caller interface {
 	Exempt() bool
 	// Throttled announces a wait of about d.
 	Throttled(d time.Duration)
-	// Label returns the call's origin and the name of its policy.
-	Label() (origin, policy string)
+	// Origin returns the "host:port" of the call's next attempt.
+	Origin() string
+	// Policy returns the name of the call's policy.
+	Policy() string
 	// Source returns the source of the call's settings.
 	Source() Source
 	// StoreReporter returns a function that may be called after the call has ended.
@@ -81,7 +83,7 @@ type Ticket struct {
 func (table *Table) Ticket(key Key, config Config, e Endpoint, cost, tokens float64) Ticket {
 	t := Ticket{table: table, key: key, config: config, endpoint: e, load: load{1, cost, tokens}}
 	if config.Store != nil {
-		t.health = table.healthOf(config.Store)
+		t.health = table.healthOf(config.Store.Owner)
 	}
 	return t
 }
@@ -278,7 +280,7 @@ func (t *Ticket) answered(x Caller, a *Answer) (paces bool) {
 	}
 	var keys []Key
 	var pause time.Duration
-	if p := &l.pause; t.health != nil && p.until.After(pausedUntil) && (!p.guessed || p.refusedProbes > 0) {
+	if p := &l.pause; t.health != nil && p.needsSharing(pausedUntil, now) {
 		p.shared = true
 		l.bookings.forget()
 		keys = l.bookings.keys(l.key, now)
