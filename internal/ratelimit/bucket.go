@@ -11,18 +11,18 @@ type Unit int
 // The units.
 const (
 	Requests     Unit = iota
-	InputTokens       // The request shows about how many it uses.
-	OutputTokens      // Only the response shows how many were used.
+	InputTokens       // the request shows about how many it uses
+	OutputTokens      // only the response shows how many were used
 )
 
 // A Bucket is a quota that refills evenly, as those of OpenAI and Anthropic do.
 type Bucket struct {
 	Unit      Unit
-	Limit     float64 // It is zero if the response does not describe this bucket.
+	Limit     float64 // size of the bucket; zero if the response does not describe it
 	Remaining float64
-	Rounding  float64       // Remaining may be off by this much.
-	Reset     time.Duration // The bucket is full again after this long.
-	Dated     bool          // Reset counts from the response's Date, and not from when Remaining was read.
+	Rounding  float64       // how far off Remaining may be
+	Reset     time.Duration // time until the bucket is full again
+	Dated     bool          // Reset counts from the response's Date, and not from when Remaining was read
 }
 
 type bucketNames struct {
@@ -46,8 +46,10 @@ var bucketHeaders = [...]bucketNames{
 
 const (
 	anthropicPrefix = "Anthropic-Ratelimit-"
-	// These are places in bucketHeaders.
-	anthropicInput, anthropicTotal = 5, 6
+
+	// Places in bucketHeaders.
+	anthropicInput = 5
+	anthropicTotal = 6
 )
 
 func anthropic(name string, unit Unit, rounding float64) bucketNames {
@@ -85,7 +87,8 @@ func (names *bucketNames) read(h http.Header) Bucket {
 		return Bucket{}
 	}
 	b := Bucket{Unit: names.unit, Limit: limit, Remaining: min(remaining, limit), Rounding: names.rounding}
-	if b.Dated = isISO(reset); !b.Dated {
+	b.Dated = isISO(reset)
+	if !b.Dated {
 		b.Reset = max(parseWait(reset, h), 0)
 	} else if full, ok := ParseDate(reset); ok {
 		b.Reset = max(full.Sub(serverTime(h)), 0)

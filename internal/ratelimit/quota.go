@@ -21,8 +21,8 @@ var windowHeaders = []struct {
 
 // A Quota is what a response says of the caller's allowances.
 type Quota struct {
-	Remaining float64       // It is the least of them, or +Inf if the response names none.
-	Wait      time.Duration // After this long, those that are spent can be used again.
+	Remaining float64       // least of the remaining counts; +Inf if the response has none
+	Wait      time.Duration // time until the allowances that are spent can be used again; zero if none is
 }
 
 // ReadQuota reads the quota headers of a response, unless it came from a cache.
@@ -32,7 +32,8 @@ func ReadQuota(h http.Header) Quota {
 		return q
 	}
 	for _, names := range windowHeaders {
-		if !q.count(first(h, names.remaining)) {
+		spent := q.count(first(h, names.remaining))
+		if !spent {
 			continue
 		}
 		for _, name := range names.resets {
@@ -43,7 +44,9 @@ func ReadQuota(h http.Header) Quota {
 		}
 	}
 	for i := range bucketHeaders {
-		if names := &bucketHeaders[i]; q.count(first(h, names.remaining)) {
+		names := &bucketHeaders[i]
+		spent := q.count(first(h, names.remaining))
+		if spent {
 			q.Wait = max(q.Wait, names.untilUsable(h))
 		}
 	}
@@ -108,9 +111,11 @@ func (q *Quota) readDraft(value string, h http.Header) {
 		policies = []string{strings.Join(policies, ";")}
 	}
 	for _, policy := range policies {
-		spent, reset := false, ""
+		spent := false
+		reset := ""
 		for field := range strings.SplitSeq(policy, ";") {
-			switch name, v, _ := strings.Cut(strings.TrimSpace(field), "="); name {
+			name, v, _ := strings.Cut(strings.TrimSpace(field), "=")
+			switch name {
 			case "a", "r", "remaining":
 				spent = q.count(v)
 			case "w", "t", "reset":

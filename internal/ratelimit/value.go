@@ -33,7 +33,8 @@ func longest(values []string, parse func(string) time.Duration) (wait time.Durat
 	items := 0
 	for _, value := range values {
 		for item := range strings.SplitSeq(value, ",") {
-			if items++; items > maxListItems {
+			items++
+			if items > maxListItems {
 				return wait
 			}
 			wait = max(wait, parse(strings.TrimSpace(item)))
@@ -77,8 +78,10 @@ func parseNumber(v string, h http.Header) time.Duration {
 	if n < year {
 		return parseDuration(v + "s")
 	}
-	now, unit := serverTime(h), "s"
-	switch firstTimestamp := min(1e9, float64(now.Unix()-year)); {
+	now := serverTime(h)
+	firstTimestamp := min(1e9, float64(now.Unix()-year))
+	unit := "s"
+	switch {
 	case n < firstTimestamp:
 		return parseDuration(v + unit)
 	case n >= firstTimestamp*1000:

@@ -25,9 +25,9 @@ type Send func(model, prompt string) bool
 // A Result is what a batch came to.
 type Result struct {
 	Lost, LargeLost int
-	Refused         float64       // It is the share of the requests.
-	Used            float64       // It is the share of the tightest quota, until the last request that was served.
-	Took            time.Duration // The last call ended after this long.
+	Refused         float64       // share of the requests
+	Used            float64       // share of the tightest quota, until the last request that was served
+	Took            time.Duration // time until the last call ended
 	OtherLost       int
 	OtherSlowest    time.Duration
 }
@@ -54,7 +54,8 @@ func (s *Server) Run(prompts, workers int, send Send) (r Result) {
 			for i := int(taken.Add(1)); i <= prompts; i = int(taken.Add(1)) {
 				if tokens := sizes[i-1]; !send(BatchModel, text[:4*tokens]) {
 					mu.Lock()
-					if r.Lost++; tokens >= largeTokens {
+					r.Lost++
+					if tokens >= largeTokens {
 						r.LargeLost++
 					}
 					mu.Unlock()

@@ -24,7 +24,7 @@ const (
 
 // A Server is a base transport that stands for a vendor.
 type Server struct {
-	Anthropic  bool // It sends Anthropic's headers, and not OpenAI's.
+	Anthropic  bool // send Anthropic's headers, and not OpenAI's
 	RetryAfter bool
 
 	// These limits are for each Window, which is a minute by default. Only
@@ -33,7 +33,7 @@ type Server struct {
 	Fixed                    bool // The limits are reset as each Window ends, as some gateways do.
 	Window                   time.Duration
 
-	BytesPerToken float64       // It is 4 by default. Each prompt differs from it by up to 15%.
+	BytesPerToken float64       // mean, which each prompt differs from by up to 15%; zero means 4
 	Latency       time.Duration // A success takes from half to one and a half times this. The default is 3 s.
 	ReadsLate     bool          // The headers show the buckets when the answer leaves, not when the request arrives.
 
@@ -50,13 +50,13 @@ const outputTokens = 300
 type quota struct {
 	requests, tokens, output bucket
 	received, refused        int
-	last                     time.Time // The last request that was served arrived then.
+	last                     time.Time // when the last request that was served arrived
 }
 
 type bucket struct {
 	limit, rate, level, used float64
 	at                       time.Time
-	fixed                    time.Duration // It is the length of a fixed window, or zero.
+	fixed                    time.Duration // length of a fixed window; zero for a bucket that refills evenly
 }
 
 func (b *bucket) refill() {
@@ -71,12 +71,14 @@ func (b *bucket) refill() {
 
 func (b *bucket) take(n float64) {
 	b.refill()
-	b.level, b.used = b.level-n, b.used+n
+	b.level -= n
+	b.used += n
 }
 
 // until returns how long the bucket needs to hold n.
 func (b *bucket) until(n float64) time.Duration {
-	if b.refill(); b.limit == 0 || b.level >= n {
+	b.refill()
+	if b.limit == 0 || b.level >= n {
 		return 0
 	}
 	if b.fixed > 0 {
@@ -114,14 +116,17 @@ func (s *Server) RoundTrip(req *http.Request) (*http.Response, error) {
 	if bytes.Contains(body.Bytes(), []byte(OtherModel)) {
 		model = OtherModel
 	}
-	chance := float64(body.Len()*7919%1000) / 1000 // It is the same for each attempt of a prompt.
+	chance := float64(body.Len()*7919%1000) / 1000 // Each attempt of a prompt draws the same.
 	tokens := float64(body.Len()) / cmp.Or(s.BytesPerToken, 4) * (0.85 + 0.3*chance)
 
 	h := http.Header{"Content-Type": {"application/json"}}
 	q, wait := s.admit(model, tokens, h)
-	status, text, takes := http.StatusOK, "{}", time.Duration((0.5+chance)*float64(cmp.Or(s.Latency, 3*time.Second)))
+	status, text := http.StatusOK, "{}"
+	takes := time.Duration((0.5 + chance) * float64(cmp.Or(s.Latency, 3*time.Second)))
 	if wait > 0 {
-		status, text, takes = http.StatusTooManyRequests, `{"type":"error","error":{"type":"rate_limit_error","message":"Rate limit reached"}}`, refusalTime
+		status = http.StatusTooManyRequests
+		text = `{"type":"error","error":{"type":"rate_limit_error","message":"Rate limit reached"}}`
+		takes = refusalTime
 		if s.RetryAfter {
 			h.Set("Retry-After", fmt.Sprint(math.Ceil(wait.Seconds())))
 		}
