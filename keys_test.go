@@ -100,3 +100,28 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 		}
 	}
 }
+
+// The inner transport repeats the write, as net/http may, and then meets a refusal.
+func TestRefusalOfARepeatDoesNotClearTheSendBeforeIt(t *testing.T) {
+	inner := func(base http.RoundTripper) http.RoundTripper {
+		forgetful := with(t, base, httpretry.Policy{MaxAttempts: 2, Backoff: second})
+		return rewriter{passThrough{forgetful}, func(req *http.Request) { req.Header.Del("If-Match") }}
+	}
+	virtual(t, "a conditional write", func(t *testing.T) {
+		base := play(answer(504), answer(429), answer(200))
+		got := send(httpretry.Wrap(inner(base)), request(t.Context(), "PUT", testURL, nil, "If-Match", `"a"`))
+		assert.Equal(t, httpretry.ReasonUnsafe, got.reason)
+		assert.Equal(t, 2, base.count())
+	})
+	virtual(t, "a keyed write with a fallback", func(t *testing.T) {
+		base := play(answer(504), answer(429), answer(200))
+		transport := build(t, httpretry.Config{
+			Base: inner(step(func(req *http.Request) (*http.Response, error) {
+				assert.Equal(t, "api.test", req.URL.Host)
+				return base.RoundTrip(req)
+			})),
+			Hosts: map[string]httpretry.Policy{"api.test": {Fallbacks: []string{"https://spare.test"}}},
+		})
+		assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil, "Idempotency-Key", "k")).status)
+	})
+}

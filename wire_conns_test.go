@@ -138,7 +138,7 @@ func TestIgnoredKeyIsNotResentOnAPoolThatOthersHaveWarmed(t *testing.T) {
 			var applied atomic.Int32
 			s := wire.New(t).Serve("api.test", wire.HTTP1, func(_ http.ResponseWriter, r *http.Request) {
 				if _, err := io.ReadAll(r.Body); err == nil && r.Method == "POST" && applied.Add(1) == 1 {
-					wire.ConnOf(r).Close()
+					_ = wire.ConnOf(r).Close()
 				}
 			})
 			pool := s.Pool()

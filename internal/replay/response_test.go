@@ -101,3 +101,43 @@ func TestStalledPrefetchHoldsUpNobody(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 	})
 }
+
+func TestOnlyOneGoroutineReadsTheSource(t *testing.T) {
+	for _, rule := range []struct {
+		name string
+		r    *recorder
+		want bool
+	}{
+		{"idle", &recorder{limit: 9}, true},
+		{"already recording", &recorder{limit: 9, recording: true}, false},
+		{"passed by its cursor", &recorder{limit: 9, overrun: true}, false},
+		{"ended", &recorder{limit: 9, err: io.EOF}, false},
+		{"has enough", &recorder{limit: 9, buf: []byte("pay")}, false},
+	} {
+		assert.Equal(t, rule.want, rule.r.want(3), rule.name)
+	}
+}
+
+// trailing sets its response's trailer at its end, as net/http's bodies do.
+type trailing struct{ resp *http.Response }
+
+func (b trailing) Read([]byte) (int, error) {
+	time.Sleep(time.Minute)
+	b.resp.Trailer = http.Header{"Sum": {"42"}}
+	return 0, io.EOF
+}
+
+func TestTrailersReachTheCopyThatTheCallerHas(t *testing.T) {
+	for _, announced := range []http.Header{nil, {"Sum": nil}} {
+		synctest.Test(t, func(t *testing.T) {
+			resp := &http.Response{ProtoMajor: 1, TransferEncoding: []string{"chunked"}, Trailer: announced}
+			resp.Body = io.NopCloser(trailing{resp})
+			Prefetch(resp, new(Memory))
+			callers := Detach(resp)
+			require.NotSame(t, resp, callers)
+			_, _ = io.ReadAll(callers.Body)
+			assert.Equal(t, "42", callers.Trailer.Get("Sum"))
+			assert.Same(t, resp, Detach(resp), "once the recording has ended, no copy is needed")
+		})
+	}
+}

@@ -42,11 +42,16 @@ type seekingStream struct {
 	io.Seeker
 }
 
-type watcher struct{ closes atomic.Int32 }
+type watcher struct{ ends, closes atomic.Int32 }
 
 func (*watcher) BeforeRead(n int) int { return n }
-func (*watcher) AfterRead(int, bool)  {}
 func (w *watcher) AfterClose()        { w.closes.Add(1) }
+
+func (w *watcher) AfterRead(_ int, last bool) {
+	if last {
+		w.ends.Add(1)
+	}
+}
 
 // A rig is one call's upload, and the request of its latest attempt.
 type rig struct {
@@ -183,6 +188,14 @@ func TestRequestThatIsSentASecondTime(t *testing.T) {
 		req.ContentLength = 3
 		sent, _ := io.ReadAll(newRig(req, 0).req.Body)
 		assert.Equal(t, "pay", string(sent))
+	}
+	for _, req := range []*http.Request{
+		withGetBody(inMemory(""), nil),
+		{Body: inMemory(""), GetBody: func() (io.ReadCloser, error) { return streamOf("bad"), errBoom }},
+	} {
+		req.ContentLength = 3
+		sent, _ := io.ReadAll(newRig(req, 0).req.Body)
+		assert.Empty(t, sent, "net/http will refuse it for its length")
 	}
 	sent, _ := io.ReadAll(newRig(withGetBody(inMemory(""), inMemory("stale")), 0).req.Body)
 	assert.Empty(t, sent, "a body that states no length may be empty")
@@ -368,6 +381,7 @@ func TestRecordingsShareTheirMemory(t *testing.T) {
 		{"with room", maxMemory - 1<<20, 0, 100 << 10, true},
 		{"without", maxMemory, 0, 1, false},
 		{"a large one among large ones", maxSending, maxSending, 100 << 10, false},
+		{"one that would pass their share", maxSending - 1000, maxSending - 1000, 100 << 10, false},
 		{"a small one among them", maxSending, maxSending, 10 << 10, true},
 		{"one above the bound, alone", 0, 0, maxMemory + 1, true},
 	} {
@@ -411,7 +425,8 @@ func TestSeekIsTheLastResort(t *testing.T) {
 		{"one that only tells", 2, func(r *strings.Reader) seekFunc {
 			return func(int64, int) (int64, error) { return r.Seek(0, io.SeekCurrent) }
 		}, false},
-		{"one that fails", 2, func(*strings.Reader) seekFunc { return func(at int64, _ int) (int64, error) { return 99, errBoom } }, false},
+		{"one that goes anywhere", 2, func(*strings.Reader) seekFunc { return func(at int64, _ int) (int64, error) { return at, nil } }, false},
+		{"one that fails", 2, func(*strings.Reader) seekFunc { return func(int64, int) (int64, error) { return 99, errBoom } }, false},
 	} {
 		for _, skip := range []string{"", "skip"} {
 			text := strings.NewReader(skip + "pay 10")
@@ -477,6 +492,10 @@ func TestFiles(t *testing.T) {
 	defer w.Close()
 	defer pipe.Close()
 	assert.Nil(t, newSectionSource(pipe, pipe))
+	device, err := os.Open(os.DevNull)
+	require.NoError(t, err)
+	defer device.Close()
+	assert.Nil(t, newSectionSource(device, device), "it can seek, but is no regular file")
 }
 
 func TestTrailersBelongToTheirAttempt(t *testing.T) {
@@ -486,9 +505,13 @@ func TestTrailersBelongToTheirAttempt(t *testing.T) {
 	callers.Set("Sum", "42")
 	require.NoError(t, r.Reopen())
 	r.attach()
-	assert.Equal(t, http.Header{"Sum": nil}, r.req.Trailer)
+	read(t, r.req.Body, 3)
+	assert.Equal(t, http.Header{"Sum": nil}, r.req.Trailer, "the producer may still be writing the caller's")
+	assert.Zero(t, r.watcher.ends.Load())
 	_, _ = io.ReadAll(r.req.Body)
 	assert.Equal(t, callers, r.req.Trailer)
+	assert.EqualValues(t, 1, r.watcher.ends.Load())
+	assert.True(t, r.body.Sending(), "its Close may yet fail")
 }
 
 func TestWhenTheCallersBodyIsClosed(t *testing.T) {
@@ -584,4 +607,39 @@ func TestBodyThatNetHTTPDropsIsNotSending(t *testing.T) {
 	assert.True(t, r.body.Sending())
 	_ = r.req.Body.Close()
 	assert.False(t, r.body.Sending(), "a signer's copy was left open")
+}
+
+func TestNoBodyIsNoUpload(t *testing.T) {
+	assert.Nil(t, NewUpload(&http.Request{}, 9, nil))
+	assert.Nil(t, NewUpload(&http.Request{Body: http.NoBody}, 9, nil))
+}
+
+func TestEarlyAnswerFreesOnlyWhatHasBeenSent(t *testing.T) {
+	for sentAgain, freed := range map[int]bool{0: false, 2: false, 4: true} {
+		r := newRig(&http.Request{Body: streamOf("pay 10")}, 99)
+		read(t, r.req.Body, 4)
+		require.NoError(t, r.Reopen())
+		r.attach()
+		read(t, r.req.Body, sentAgain)
+		r.Finish(true)
+		assert.Equal(t, freed, r.recorder().size() == 0)
+		rest, err := io.ReadAll(r.req.Body)
+		require.NoError(t, err)
+		assert.Equal(t, "pay 10"[sentAgain:], string(rest))
+	}
+
+	// These bytes are recorded after the cursor had caught up, and before it takes them.
+	rec := new(recorder).load(streamOf("pay 10"), 99, 0)
+	c, _ := rec.open()
+	read(t, c, 2)
+	rec.recordOneRead(2)
+	rec.release()
+	rest, _ := io.ReadAll(c)
+	assert.Equal(t, "y 10", string(rest))
+}
+
+func TestRecordingThatIsFullCanStillSeeItsEnd(t *testing.T) {
+	r := newRig(&http.Request{Body: streamOf("pay")}, 3)
+	_, _ = io.ReadAll(r.req.Body)
+	assert.True(t, r.Replayable())
 }

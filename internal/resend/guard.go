@@ -146,6 +146,20 @@ func (g *Guard) addNested(n int) {
 	g.nested += n
 }
 
+// TellEnclosingAttempt is for a transport that has repeated a write which may have been
+// applied. If ctx is that of an outer transport's attempt, the attempt counts as resent.
+func TellEnclosingAttempt(ctx context.Context) {
+	g, ok := ctx.Value(guardKey{}).(*Guard)
+	if !ok {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.reached = true
+	g.doubt = true
+	g.resent = true
+}
+
 // net/http resends this often on one connection. It waits a second before the second
 // of these resends, and twice as long before each that follows.
 const (
