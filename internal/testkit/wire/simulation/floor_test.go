@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/testkit/wire"
 )
 
 // These oracles hold the library to the plainer things that a user could have had:
@@ -39,8 +40,20 @@ func (t *trial) comparable(r *record) bool {
 		return false
 	case r.ending != never && r.id > 0: // Earlier faults may have retired its connection, and a dial takes time.
 		return false
+	case t.mayLookLikeHTTP1() && !t.policy.allowsRepeat(r.call) && r.replayableByNetHTTP(): // Over HTTP/1 that resend would be a repeat.
+		return false
 	}
 	return true
+}
+
+// mayLookLikeHTTP1 reports whether nothing shows the library that a connection speaks HTTP/2.
+func (t *trial) mayLookLikeHTTP1() bool {
+	return t.protocol == wire.H2C && !t.warm && (t.stack.wrapper == opaque || t.stack.wrapper == signing)
+}
+
+// replayableByNetHTTP reports whether net/http sends c again when an HTTP/1 connection dies.
+func (c *call) replayableByNetHTTP() bool {
+	return c.method == http.MethodGet || c.method == http.MethodHead || c.mark == keyed
 }
 
 // checkAgainstPlain: no call is lost that plain net/http would finish, unless it
