@@ -17,6 +17,9 @@ const (
 	// batchWait lets a batch that starts a goroutine for each prompt run all day. A
 	// call with a deadline does not wait past it.
 	batchWait = 24 * time.Hour
+	// longestPause is the longest Retry-After that openai-go waits for. Left unset,
+	// MaxElapsed would follow batchWait, and one call could sleep for hours.
+	longestPause = 2 * time.Minute
 
 	statusOverloaded = 529
 )
@@ -43,6 +46,7 @@ func llmStatuses() []int {
 func OpenAI() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "openai",
+		MaxElapsed:         longestPause,
 		AttemptTimeout:     inferenceTimeout,
 		Statuses:           llmStatuses(),
 		NotApplied:         []int{429},
@@ -80,6 +84,7 @@ func classifyOpenAI(a httpretry.Attempt) httpretry.Decision {
 func Anthropic() httpretry.Policy {
 	return httpretry.Policy{
 		Name:               "anthropic",
+		MaxElapsed:         longestPause,
 		AttemptTimeout:     inferenceTimeout,
 		StallTimeout:       inferenceTimeout,
 		Statuses:           llmStatuses(),
