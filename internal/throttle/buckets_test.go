@@ -15,9 +15,8 @@ func tokens(remaining float64) ratelimit.Bucket {
 	return ratelimit.Bucket{Unit: ratelimit.InputTokens, Limit: 60_000, Remaining: remaining, Rounding: 1, Reset: seconds(60 - remaining/1000)}
 }
 
-func (c *call) report(result Result, b ratelimit.Bucket) *call {
+func (c *call) report(result Result, b ratelimit.Bucket) {
 	c.answer(Answer{Result: result, Buckets: &ratelimit.Buckets{b}})
-	return c
 }
 
 // drained leaves the rig's bucket with so many tokens.

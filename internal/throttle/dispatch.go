@@ -99,17 +99,7 @@ func (l *limiter) nextInPause(now time.Time) (*waiter, Verdict, time.Time) {
 	if p.probing() {
 		return head, TooLate, p.probe.passes // The pause ends first, so the verdict never applies.
 	}
-	next, at := l.queue.tail(), l.probeSlot(l.queue.tail(), now)
-	searched := 0
-	for w := range l.queue.all() {
-		if slot := l.probeSlot(w, now); slot.Before(at) || (slot.Equal(at) && next == l.queue.tail()) {
-			next, at = w, slot
-		}
-		searched++
-		if searched == probeSearch {
-			break
-		}
-	}
+	next, at := l.nextProbe(now)
 	if givesUp := l.standstillEnds(head); at.After(now) && givesUp.Before(earliest(at, p.until)) {
 		return head, TooLate, givesUp
 	}
@@ -117,6 +107,27 @@ func (l *limiter) nextInPause(now time.Time) (*waiter, Verdict, time.Time) {
 		return head, Granted, p.until
 	}
 	return next, Granted, at
+}
+
+// nextProbe returns the call that can be the probe soonest, and when. It looks at the
+// front of the queue, and at the call that came last.
+func (l *limiter) nextProbe(now time.Time) (next *waiter, at time.Time) {
+	consider := func(w *waiter) {
+		if slot := l.probeSlot(w, now); next == nil || slot.Before(at) {
+			next = w
+			at = slot
+		}
+	}
+	searched := 0
+	for w := range l.queue.all() {
+		consider(w)
+		searched++
+		if searched == probeSearch {
+			break
+		}
+	}
+	consider(l.queue.tail())
+	return next, at
 }
 
 // standstillEnds returns when w has spent as long in this pause as it will.
@@ -154,7 +165,7 @@ func (l *limiter) grant(w *waiter, now time.Time) {
 	t := w.ticket
 	l.take(t, w.joined, now)
 	switch {
-	case w.priority == free:
+	case w.priority == free && !now.Before(l.pause.until): // Its answer would say nothing.
 	case l.pause.active():
 		l.startProbe(w, now)
 	default:

@@ -110,6 +110,12 @@ func TestProbes(t *testing.T) {
 			r.sleep(5 * sec)
 			post.is("waiting")
 		},
+		"free calls probe one at a time too": func(r *rig) {
+			r.call().refuse(time.Minute)
+			calls := r.calls(2, costing(0))
+			calls[0].is("sent at 0s").refuse(time.Minute)
+			calls[1].is("waiting")
+		},
 		"after the wait, any answer but a refusal ends the pause": func(r *rig) {
 			r.call().refuse(sec)
 			calls := r.calls(2, unrepeatable)

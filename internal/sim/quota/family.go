@@ -193,7 +193,8 @@ func drawPlain(d dice) Case {
 		c.Counted = d.chance(0.2)
 		who = pick(d, loops, who, who, who, who, who)
 	}
-	for !c.drawSizes(d, who) {
+	for fits := false; !fits; {
+		fits = c.drawSizes(d, who)
 	}
 	if who == arrivals {
 		load := d.log(0.5, 2.5)
