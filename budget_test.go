@@ -268,3 +268,16 @@ func TestManyFailingHostsLeaveLittleBehind(t *testing.T) {
 		assert.Len(t, transport.Status().Origins, 4096)
 	})
 }
+
+func TestSmallScenarios(t *testing.T) {
+	check := func(s sim.Scenario, want bounds) { checkScenario(t, s, httpretry.Policy{}, want) }
+	check(sim.StrayLimits, bounds{3, 1.6, nil})
+	check(sim.FailsTwice, bounds{0, 3, nil})
+	check(sim.FailsOnce, bounds{0, 2, nil})
+	check(sim.Poller, bounds{6, 2.1, nil})
+	check(sim.Scenario{Name: "a burst that takes a while to start", Rate: 400, Duration: time.Second, Server: sim.SmallBurst.Server}, bounds{0.5, 2.3, nil})
+	check(sim.SmallBurst, bounds{0.5, 2.3, nil})
+	check(sim.Scenario{Name: "8 a second, each fails three times", Rate: 8, Duration: time.Minute, Server: sim.FailsFirst(3)}, bounds{0, 4, nil})
+	check(sim.Scenario{Name: "ten workers, 60 a minute", Workers: 10, Calls: 300, Server: sim.Window(60, time.Minute, false)}, bounds{0, 1.2, nil})
+	check(sim.Scenario{Name: "ten workers, 1 a second", Workers: 10, Calls: 300, Server: sim.Limiter(1, 429, "")}, bounds{35, 4, nil})
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/httpretry/httpretry/internal/sim"
@@ -10,22 +11,22 @@ import (
 
 var (
 	seed = flag.Uint64("seed", 1, "of the random incidents")
-	each = flag.Int("each", 10, "random incidents of each kind")
+	each = flag.Int("each", 4, "random incidents of each kind; ten times as many for one small process")
 )
 
 // scores has a score for each contender, in their order.
 type scores []sim.Score
 
-// judge plays random incidents of each kind, and prints a row for each kind.
-func judge(t *testing.T, title string, kinds []sim.Kind) (all scores, ours map[string]sim.Score) {
+// judge plays n random incidents of each kind, and prints a row for each kind.
+func judge(t *testing.T, title string, kinds []sim.Kind, n int) scores {
 	t.Helper()
 	playing := contenders[:1+references]
-	heading(fmt.Sprintf("%s, seed %d: calls lost", title, *seed),
-		append(append([]string{"Kind"}, namesOf(playing)...), "Our worst harm", "Our worst regret", "Our load")...)
-	all, ours = make(scores, len(playing)), map[string]sim.Score{}
+	columns := append([]string{"Kind"}, namesOf(playing)...)
+	heading(title+": calls lost", append(columns, "Our worst harm", "Our worst regret", "Our load")...)
+	all := make(scores, len(playing))
 	for _, kind := range kinds {
 		these := make(scores, len(playing))
-		for _, incident := range kind.Draw(*seed, *each) {
+		for _, incident := range kind.Draw(*seed, n) {
 			var results []sim.Result
 			for _, c := range playing {
 				results = append(results, play(t, incident, c.client))
@@ -35,11 +36,11 @@ func judge(t *testing.T, title string, kinds []sim.Kind) (all scores, ours map[s
 				all[i].Add(r, results[1:])
 			}
 		}
-		cells, our := these.cells(kind.Name, "%.1f%%", sim.Score.Lost), these[0]
+		our := these[0]
+		cells := these.cells(kind.Name, "%.1f%%", sim.Score.Lost)
 		row(append(cells, fmt.Sprintf("%.1f", our.WorstHarm), fmt.Sprintf("%.1f", our.WorstRegret), fmt.Sprintf("%.2f", our.Load()))...)
-		ours[kind.Name] = our
 	}
-	return all, ours
+	return all
 }
 
 func (s scores) cells(name, format string, of func(sim.Score) float64) []string {
@@ -50,32 +51,57 @@ func (s scores) cells(name, format string, of func(sim.Score) float64) []string 
 	return cells
 }
 
-var summaries = []struct {
-	name, format string
-	of           func(sim.Score) float64
-	most         float64
-}{
-	{"Worst harm", "%.1f", func(s sim.Score) float64 { return s.WorstHarm }, 7},
-	{"Mean regret", "%.2f", sim.Score.Regret, 0},
-	{"Worst regret", "%.1f", func(s sim.Score) float64 { return s.WorstRegret }, 15},
+// targets has the most that each of our scores may be, by its name.
+type targets map[string]float64
+
+// The names of the scores.
+const (
+	worstHarm   = "Worst harm"
+	meanRegret  = "Mean regret"
+	worstRegret = "Worst regret"
+	badShare    = "Incidents with a regret over 10"
+)
+
+// summarise prints the scores over all the kinds.
+func (s scores) summarise(t *testing.T, want targets) {
+	t.Helper()
+	heading("Their scores", append([]string{"Points"}, namesOf(contenders[:len(s)])...)...)
+	for _, score := range []struct {
+		name, format string
+		of           func(sim.Score) float64
+	}{
+		{worstHarm, "%.1f", func(s sim.Score) float64 { return s.WorstHarm }},
+		{meanRegret, "%.2f", sim.Score.Regret},
+		{worstRegret, "%.1f", func(s sim.Score) float64 { return s.WorstRegret }},
+		{badShare, "%.1f%%", sim.Score.BadPercent},
+	} {
+		cells := s.cells(score.name, score.format, score.of)
+		if most, ok := want[score.name]; ok && score.of(s[0]) > most {
+			cells[1] += verdict(t, fmt.Sprintf("; at most %.3g", most), false)
+		}
+		row(cells...)
+	}
+}
+
+func small(t *testing.T) {
+	judge(t, "One small process", sim.Small, 10**each).summarise(t, targets{meanRegret: 0, badShare: 1})
 }
 
 func family(t *testing.T) {
-	all, ours := judge(t, "Random incidents", sim.Family)
-	heading("Their scores", append(append([]string{"Points"}, namesOf(contenders[:len(all)])...), "Target: at most")...)
-	for _, s := range summaries {
-		row(append(all.cells(s.name, s.format, s.of), verdict(t, fmt.Sprint(s.most), s.of(all[0]) <= s.most))...)
+	judge(t, "Fleets", sim.Fleet, *each).summarise(t, targets{worstHarm: 7, meanRegret: 0, worstRegret: 12})
+}
+
+func crowds(t *testing.T) {
+	all := judge(t, "Crowds", sim.Crowd, *each)
+	best := math.Inf(1)
+	for _, peer := range all[2:] { // These are the references that retry.
+		best = min(best, peer.Regret())
 	}
-	overload, outage := ours["Overload"].Load(), ours["Outage"].Load()
-	fmt.Printf("\nOur load is %.3f in overload (target %s) and %.3f in an outage (target %s).\n",
-		overload, verdict(t, "1.25", overload <= 1.25), outage, verdict(t, "1.02", outage <= 1.02))
+	all.summarise(t, targets{meanRegret: best / 2})
 }
 
 // heldOut has no targets, since meeting one would mean tuning on it.
 func heldOut(t *testing.T) {
-	all, _ := judge(t, "Held-out incidents", sim.HeldOut)
-	heading("Their scores", append([]string{"Points"}, namesOf(contenders[:len(all)])...)...)
-	for _, s := range summaries {
-		row(all.cells(s.name, s.format, s.of)...)
-	}
+	judge(t, "Held out, one small process", sim.SmallHeldOut, 10**each).summarise(t, nil)
+	judge(t, "Held out, fleets", sim.HeldOut, (*each+1)/2).summarise(t, nil)
 }

@@ -18,8 +18,8 @@ import (
 // These describe the real server, and the fleet that calls it.
 const (
 	serverWorkers = 2
-	serverBacklog = 16                    // It refuses while more requests than this wait for a worker.
-	requestWork   = 12 * time.Millisecond // A refusal takes a quarter of it.
+	serverBacklog = 16                    // most requests that wait for a worker before it refuses
+	requestWork   = 12 * time.Millisecond // a refusal takes a quarter as long
 	fleetSize     = 30
 	fleetTimeout  = 20 * time.Second
 	fleetDuration = 30 * time.Second
@@ -146,7 +146,9 @@ func playOnLoopback(wrap sim.Client, rate float64, restarts bool) sim.Result {
 		defer pool.CloseIdleConnections()
 		fleet[i] = &http.Client{Transport: wrap(counter{pool, &requests}), Timeout: fleetTimeout}
 	}
-	random, start, made := rand.New(rand.NewPCG(1, 1)), time.Now(), 0
+	random := rand.New(rand.NewPCG(1, 1))
+	start := time.Now()
+	made := 0
 	for at := time.Duration(0); at < fleetDuration; at += time.Duration(random.ExpFloat64() / rate * float64(time.Second)) {
 		time.Sleep(at - time.Since(start))
 		client := fleet[random.IntN(fleetSize)]

@@ -29,7 +29,9 @@ var libraries = []library{
 	}},
 	{"retryablehttp", func(base http.RoundTripper, backoff time.Duration) http.RoundTripper {
 		client := retryablehttp.NewClient()
-		client.Logger, client.RetryWaitMin, client.RetryWaitMax = nil, cmp.Or(backoff, client.RetryWaitMin), cmp.Or(backoff, client.RetryWaitMax)
+		client.Logger = nil
+		client.RetryWaitMin = cmp.Or(backoff, client.RetryWaitMin)
+		client.RetryWaitMax = cmp.Or(backoff, client.RetryWaitMax)
 		if base != nil {
 			client.HTTPClient.Transport = base
 		}

@@ -1,5 +1,5 @@
 // Bench measures httpretry beside its peers, prints the tables of
-// docs/benchmarks.md and draws its picture. It fails if a target is missed.
+// README.md and draws the picture in docs. It fails if a target is missed.
 //
 //	go run .                    # everything
 //	go run . -test.run Budget   # one section
@@ -16,15 +16,19 @@ import (
 // Virtual time needs a *testing.T, so the sections run as tests.
 func main() {
 	testing.Main(regexp.MatchString, []testing.InternalTest{
+		{Name: "OneProcess", F: oneProcess},
+		{Name: "Tools", F: tools},
+		{Name: "Patient", F: patient},
+		{Name: "Small", F: small},
 		{Name: "Budget", F: budget},
 		{Name: "Fleets", F: fleets},
 		{Name: "Callers", F: callers},
 		{Name: "Family", F: family},
+		{Name: "Crowds", F: crowds},
 		{Name: "HeldOut", F: heldOut},
 		{Name: "RealServer", F: realFleet},
 		{Name: "Replicas", F: replicas},
 		{Name: "Picture", F: picture},
-		{Name: "Sweep", F: sweep},
 		{Name: "Throttle", F: throttle},
 		{Name: "Hedging", F: hedging},
 		{Name: "Cost", F: cost},

@@ -42,9 +42,12 @@ func picture(t *testing.T) {
 func panel(t *testing.T, s sim.Scenario, title string, seconds int) *plot.Plot {
 	t.Helper()
 	p := plot.New()
-	p.Title.Text, p.X.Label.Text, p.Y.Label.Text = title, "seconds", "requests received a second"
-	p.Title.TextStyle.Font.Size, p.Legend.TextStyle.Font.Size, p.Legend.Top = 14, 10, true
-
+	p.Title.Text = title
+	p.Title.TextStyle.Font.Size = 14
+	p.X.Label.Text = "seconds"
+	p.Y.Label.Text = "requests received a second"
+	p.Legend.TextStyle.Font.Size = 10
+	p.Legend.Top = true
 	p.Legend.Padding = 2
 
 	var lines []plot.Plotter
@@ -55,7 +58,10 @@ func panel(t *testing.T, s sim.Scenario, title string, seconds int) *plot.Plot {
 			points[second] = plotter.XY{X: float64(second), Y: float64(r.PerSecond[second])}
 		}
 		line := must(plotter.NewLine(points))
-		if line.Color, line.Width, line.StepStyle = colours[i], 1.2, plotter.PostStep; i == 0 {
+		line.Color = colours[i]
+		line.StepStyle = plotter.PostStep
+		line.Width = 1.2
+		if i == 0 {
 			line.Width = 3
 		}
 		lines = append([]plot.Plotter{line}, lines...) // ours on top

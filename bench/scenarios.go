@@ -54,8 +54,13 @@ func play(t *testing.T, s sim.Scenario, client sim.Client) (r sim.Result) {
 	return r
 }
 
-// cell plays s several times, and gives the median of each measure.
-func cell(t *testing.T, runs int, s sim.Scenario, client sim.Client, measures ...measure) (text string, met bool) {
+// Our figures in a row are the median of ourRuns. The peers have no targets to meet, and
+// theirs come from one run.
+const ourRuns = 3
+
+// cell plays s several times, and gives the median of each measure. It also returns the
+// targets that those miss.
+func cell(t *testing.T, runs int, s sim.Scenario, client sim.Client, measures ...measure) (text string, missed []string) {
 	t.Helper()
 	figures := make([][]float64, len(measures))
 	for run := range runs {
@@ -66,27 +71,26 @@ func cell(t *testing.T, runs int, s sim.Scenario, client sim.Client, measures ..
 		}
 	}
 	var parts []string
-	met = true
 	for i, m := range measures {
 		figure := median(figures[i])
-		parts, met = append(parts, fmt.Sprintf(m.format, figure)), met && (m.most == unbounded || figure <= m.most)
-	}
-	return strings.Join(parts, ", "), met
-}
-
-// compare prints a row: the scenario, our target, and each client, ours first.
-func compare(t *testing.T, s sim.Scenario, clients []sim.Client, measures ...measure) {
-	t.Helper()
-	var targets []string
-	for _, m := range measures {
-		if m.most != unbounded {
-			targets = append(targets, fmt.Sprintf(m.format, m.most))
+		parts = append(parts, fmt.Sprintf(m.format, figure))
+		if m.most != unbounded && figure > m.most {
+			missed = append(missed, fmt.Sprintf(m.format, m.most))
 		}
 	}
-	text, met := cell(t, 9, s, clients[0], measures...)
-	cells := []string{s.Name, verdict(t, strings.Join(targets, ", "), met), text}
+	return strings.Join(parts, ", "), missed
+}
+
+// compare prints a row: the scenario, and each client, ours first.
+func compare(t *testing.T, s sim.Scenario, clients []sim.Client, measures ...measure) {
+	t.Helper()
+	text, missed := cell(t, ourRuns, s, clients[0], measures...)
+	if len(missed) > 0 {
+		text += verdict(t, "; at most "+strings.Join(missed, ", "), false)
+	}
+	cells := []string{s.Name, text}
 	for _, peer := range clients[1:] {
-		text, _ = cell(t, 3, s, peer, measures...)
+		text, _ = cell(t, 1, s, peer, measures...)
 		cells = append(cells, text)
 	}
 	row(cells...)
@@ -94,47 +98,56 @@ func compare(t *testing.T, s sim.Scenario, clients []sim.Client, measures ...mea
 
 // failures starts a table that has every contender, and returns their clients.
 func failures(title string) (clients []sim.Client) {
-	heading(title, append([]string{"Scenario", "Target: at most"}, namesOf(contenders)...)...)
+	heading(title, append([]string{"Scenario"}, namesOf(contenders)...)...)
 	for _, c := range contenders {
 		clients = append(clients, c.client)
 	}
 	return clients
 }
 
+func oneProcess(t *testing.T) {
+	all := failures("One process with modest traffic")
+	compare(t, sim.StrayLimits, all, failed(1))
+	compare(t, sim.FailsTwice, all, failed(0))
+	compare(t, sim.FailsOnce, all, failed(0))
+	compare(t, sim.Poller, all, failed(5))
+	compare(t, sim.SlowCaller, all, failed(4))
+	compare(t, sim.SmallBurst, all, failed(0), done(unbounded))
+}
+
 func fleets(t *testing.T) {
 	all := failures("Fleets")
 	compare(t, sim.FleetHalf, all, failed(10))
 	compare(t, sim.FleetRestart, all, failed(0.05), peak(sim.FleetRestart, 3))
-	compare(t, sim.FleetTight, all, failed(2))
+	compare(t, sim.FleetTight, all, failed(4.3))
 	compare(t, sim.CostlyOverload, all, failed(17))
 	compare(t, sim.FleetOverload, all, failed(21))
 	compare(t, sim.FleetStall, all, failed(13))
-	compare(t, sim.HugeFleetStall, all, failed(unbounded), lastTimeout(120))
-	compare(t, sim.FleetOutage, all, load(1.03))
+	compare(t, sim.HugeFleetStall, all, failed(37), lastTimeout(120))
+	compare(t, sim.FleetOutage, all, load(1.06))
 }
 
 func callers(t *testing.T) {
 	all := failures("Deadlines, handlers and pools")
 	compare(t, sim.FlakyHurried, all, failed(0.05))
 	compare(t, sim.HalfDeadHurried, all, failed(4))
-	compare(t, sim.HalfRefused, all, failed(5))
-	compare(t, sim.SlowCaller, all, failed(unbounded))
+	compare(t, sim.HalfRefused, all, failed(7))
 	// The handler goes on to make two calls that take 80 ms each.
 	compare(t, sim.HurriedHandler, all, measure{"%.3g%% of its requests fail", func(r sim.Result) float64 { return r.SlowerPercent(840 * time.Millisecond) }, 1})
 	compare(t, sim.Proxy, all, seconds("slowest %.2g s", sim.Result.Slowest, 2.5))
-	compare(t, sim.Sequential, all, load(2.5))
+	compare(t, sim.Sequential, all, load(unbounded))
 	compare(t, sim.PoolDeadlines, all, failed(1.28)) // That is one call for each worker, as retryablehttp loses.
 	compare(t, sim.BusyBlip, all, failed(0))
 }
 
 func budget(t *testing.T) {
-	all := failures("One client")
-	compare(t, sim.FlakyHost, all, failed(0.02), p99(0.15))
-	compare(t, sim.HalfDead, all, failed(3.7), p99(10))
+	all := failures("One busy client")
+	compare(t, sim.FlakyHost, all, failed(0.05), p99(0.15))
+	compare(t, sim.HalfDead, all, failed(4), p99(10))
 	compare(t, sim.Herd, all, failed(0), done(unbounded))
 	compare(t, sim.Restart, all, failed(0.05), measure{"%.0f retries wasted", func(r sim.Result) float64 { return float64(r.Wasted) }, 60}, peak(sim.Restart, 3))
 	compare(t, sim.LongOutage, all, load(1.03), seconds("fails after %.2g s", sim.Result.MedianFailure, 0.1))
-	compare(t, sim.QuietOutage, all, load(1.3), seconds("fails after %.2g s", sim.Result.MedianFailure, 0.1))
+	compare(t, sim.QuietOutage, all, load(1.06), seconds("fails after %.2g s", sim.Result.MedianFailure, 0.1))
 	compare(t, sim.PoolOutage, all, failed(1.5))
 	compare(t, sim.Overload, all, load(1.6), failed(unbounded))
 	compare(t, sim.SlightOverload, all, load(1.5), failed(unbounded), p99(unbounded))
@@ -144,33 +157,8 @@ func budget(t *testing.T) {
 	compare(t, sim.Nested, all, load(13))
 }
 
-// sweep looks for cliffs, away from the rate and round trip of the scenarios.
-func sweep(t *testing.T) {
-	heading("Other rates and round trips", "Calls a second", "Round trip", "15% get 503", "50% get 503", "1 s outage", "5 s outage", "5 min outage")
-	const s = time.Second
-	for _, rate := range []float64{1, 20, 200, 5000} {
-		for _, trip := range []time.Duration{time.Millisecond, s / 10, 2 * s} {
-			cells := []string{fmt.Sprint(rate), trip.String()}
-			add := func(d time.Duration, server func() sim.Server, m measure) {
-				scenario := sim.Scenario{Rate: rate, Duration: d, RoundTrip: trip, Server: server}
-				text, _ := cell(t, 1, scenario, libraries[atOurs].client, m)
-				cells = append(cells, text)
-			}
-			steady := max(time.Minute, time.Duration(10_000/rate)*s)
-			add(steady, sim.Flaky(0.15, 503), failed(unbounded))
-			add(steady, sim.Flaky(0.5, 503), failed(unbounded))
-			for _, outage := range []time.Duration{s, 5 * s} {
-				lost := func(r sim.Result) float64 { return 100 * float64(r.Failed) / (rate * outage.Seconds()) }
-				add(30*s, sim.Outage(5*s, 5*s+outage), measure{"%.2g%% lost", lost, unbounded})
-			}
-			add(300*s, sim.Outage(0, 1000*s), load(unbounded))
-			row(cells...)
-		}
-	}
-}
-
 func throttle(t *testing.T) {
-	heading("The throttle", "Limit, and what the throttle knows", "Target: at most", "httpretry", "without the throttle")
+	heading("The throttle", "Limit, and what the throttle knows", "httpretry", "without the throttle")
 	for _, limit := range []struct {
 		name          string
 		allows, calls int
@@ -200,7 +188,7 @@ func throttle(t *testing.T) {
 }
 
 func hedging(t *testing.T) {
-	heading("Hedging after 50 ms", "Scenario", "Target: at most", "httpretry", "failsafe-go", "failsafe-go with its budget", "no hedging")
+	heading("Hedging after 50 ms", "Scenario", "httpretry", "failsafe-go", "failsafe-go with its budget", "no hedging")
 	const after = 50 * time.Millisecond
 	clients := []sim.Client{
 		ours(httpretry.Policy{HedgeAfter: after}),

@@ -18,6 +18,10 @@ const (
 	// promptMemory is how many starts a prompt one vouches for, itself included, so
 	// that one pause does not hide a pool.
 	promptMemory = 2
+
+	// More than largePool calls that wait while no new one starts are a burst or a pool,
+	// however they began. Callers with a schedule of their own do not all stop at once.
+	largePool = 16
 )
 
 // callers describes the calls to one origin: how often they start, and whether
@@ -95,12 +99,12 @@ func (c *callers) leave(now time.Time) {
 
 // blocked reports whether the callers would send more at once if they were not
 // waiting, so that a retry certainly takes the place of a first attempt.
-func (c *callers) blocked() bool { return c.pool > 0 && c.prompt > 0 }
+func (c *callers) blocked() bool { return c.pool > largePool || (c.pool > 0 && c.prompt > 0) }
 
 // workers returns how many workers are known to wait, if each starts its next call as soon
 // as its last has ended. It returns zero for other callers.
 func (c *callers) workers() int {
-	if c.blocked() || c.streak >= longRun {
+	if c.blocked() || c.streak >= largePool {
 		return max(c.pool, c.failing)
 	}
 	return 0

@@ -32,8 +32,8 @@ const (
 )
 
 const (
-	// lateRetry is the first retry that needs good news to go early. Before it a call
-	// has attempts to spare.
+	// lateRetry is the first retry that needs good news to go early, unless the call
+	// has that many attempts to spare.
 	lateRetry = 3
 
 	// freshProbe is how long the first attempt of a new call stands in for the last
@@ -117,7 +117,8 @@ func (t *Ticket) adapt(q *queue, r *Retry, p *Plan) {
 	}
 	t.scheduled += p.Wait + q.latency.failure
 	if !r.RateLimited {
-		p.News = q.news(r.Number >= lateRetry && q.last != Unreached)
+		late := r.Number >= lateRetry && r.Left < lateRetry
+		p.News = q.news(late && q.last != Unreached)
 	}
 }
 

@@ -76,19 +76,20 @@ func (q *queue) news(late bool) <-chan struct{} {
 	return *ch
 }
 
-// spreadNews follows a retry that succeeded.
-func (q *queue) spreadNews(now time.Time) {
-	if (q.fair == nil && q.good == nil) || q.holdsBack(now) {
-		return
-	}
-	if q.fair != nil && q.retries.successRate > fairNews {
+// answered records a healthy answer to a, and lets go the calls that it is news for.
+func (q *queue) answered(now time.Time, a attempt) {
+	recovered := q.run.length > longRun
+	q.succeeded(now, a, q.waiting)
+	rescue := a.retry > 0 && !q.holdsBack(now)
+	if q.fair != nil && (recovered || (rescue && q.retries.successRate > fairNews)) {
 		close(q.fair)
 		q.fair = nil
 	}
-	if q.good != nil && q.retries.successRate > goodNews {
+	if q.good != nil && rescue && q.retries.successRate > goodNews {
 		close(q.good)
 		q.good = nil
 	}
+	q.serve(now)
 }
 
 // waiters is a [heap.Interface].

@@ -15,7 +15,7 @@ const ms = time.Millisecond
 var (
 	// The first of usualWaits is quick enough to hide a stray failure. The first four
 	// outlast a restart of 13 s.
-	usualWaits = schedule{30 * ms, 250 * ms, 2000 * ms, 11_000 * ms, 22_500 * ms, 22_500 * ms}
+	usualWaits = schedule{30 * ms, 250 * ms, 2000 * ms, 11_000 * ms, 15_000 * ms, 22_500 * ms}
 
 	// rateLimitWaits follow a rate limit. Quotas are rarely counted over less than a second.
 	rateLimitWaits = schedule{900 * ms, 1800 * ms, 3600 * ms, 7200 * ms, 14_400 * ms, 22_500 * ms}

@@ -8,10 +8,11 @@ import (
 )
 
 // HeldOut has kinds of incident that played no part in choosing the budget's rules
-// or constants. Whoever tunes on one should move it to [Family].
+// or constants. Whoever tunes on one should move it to [Fleet].
 var HeldOut = []Kind{
 	{"A failure rate that drifts", func(s *Scenario, d dice) {
-		peak, period := d.linear(0.3, 0.6), d.linear(30, 180)
+		peak := d.linear(0.3, 0.6)
+		period := d.linear(30, 180)
 		s.Server = refuseIf(503, func(random *rand.Rand, now time.Duration, _ int) bool {
 			return random.Float64() < peak*(1-math.Cos(2*math.Pi*now.Seconds()/period))/2
 		})
@@ -23,7 +24,8 @@ var HeldOut = []Kind{
 		s.Server = Shedder{Capacity: s.Rate * d.linear(1.5, 3), Burst: second / 5, Cost: d.linear(0, 0.25), Share: share}.Server
 	}},
 	{"Unequal clients in an overload", func(s *Scenario, d dice) {
-		s.Clients, s.Unequal = d.count(10, 200), true
+		s.Clients = d.count(10, 200)
+		s.Unequal = true
 		s.Server = Shedder{Capacity: s.Rate * d.linear(0.5, 0.95), Burst: d.span(0.2, 1), Cost: d.linear(0, 0.25)}.Server
 	}},
 	{"A surge of calls", func(s *Scenario, d dice) {
@@ -31,7 +33,8 @@ var HeldOut = []Kind{
 		s.Server = Shedder{Capacity: s.Rate * d.linear(1.2, 1.8), Burst: d.span(0.2, 1), Cost: d.linear(0, 0.25)}.Server
 	}},
 	{"A server that restarts cold", func(s *Scenario, d dice) {
-		back, warming := onset+d.span(1, 8), d.span(5, 30)
+		back := onset + d.span(1, 8)
+		warming := d.span(5, 30)
 		share := func(now time.Duration) float64 {
 			if now < back {
 				return During(onset, back, 0)(now)
@@ -50,7 +53,8 @@ var HeldOut = []Kind{
 	{"Pools in many processes, and a flaky server", func(s *Scenario, d dice) {
 		clients := d.count(2, 20)
 		s.pool(clients*d.count(1, 16), 5000)
-		s.Clients, s.Server = clients, Flaky(d.linear(0.1, 0.5), d.status())
+		s.Clients = clients
+		s.Server = Flaky(d.linear(0.1, 0.5), d.status())
 	}},
 }
 
@@ -60,7 +64,8 @@ func boundedQueue(rate float64, longest time.Duration, share func(time.Duration)
 	return func() Server {
 		var free time.Duration
 		return func(now time.Duration, _ int) Answer {
-			if free = max(free, now); free-now > longest {
+			free = max(free, now)
+			if free-now > longest {
 				return Answer{Status: http.StatusServiceUnavailable}
 			}
 			free += seconds(1 / (rate * share(free)))

@@ -24,12 +24,21 @@ var (
 	Nested         = Scenario{Name: "Three layers, always 503", Workers: 1, Calls: 1, Layers: 3, Server: Outage(0, ever)}
 )
 
+// The scenarios of one process with modest traffic.
+var (
+	StrayLimits = Scenario{Name: "One call a second, a third get 429", Rate: 1, Duration: 2000 * second, Server: Flaky(1./3, 429)}
+	FailsTwice  = Scenario{Name: "One call a second, each fails twice", Rate: 1, Duration: 400 * second, Server: FailsFirst(2)}
+	FailsOnce   = Scenario{Name: "50 calls a second, each fails once", Rate: 50, Duration: 30 * second, Server: FailsFirst(1)}
+	Poller      = Scenario{Name: "A poller with 5 s deadlines, half get 503", Workers: 1, Calls: 2000, Rest: 10 * second, Deadline: 5 * second, Server: Flaky(0.5, 503)}
+	SmallBurst  = Scenario{Name: "420 at once, at 60 a second", Workers: 420, Calls: 420, Server: Limiter(60, 429, "1")}
+)
+
 // The scenarios of fleets and of calls with little time.
 var (
 	FlakyHurried    = Scenario{Name: "15% get 503, 250 ms deadlines", Rate: 200, Duration: 60 * second, Deadline: second / 4, Server: Flaky(0.15, 503)}
 	HalfDeadHurried = Scenario{Name: "Half get 502, 250 ms deadlines", Rate: 200, Duration: 60 * second, Deadline: second / 4, Server: Flaky(0.5, 502)}
 	HalfRefused     = Scenario{Name: "Half get 503, 2 s deadlines", Rate: 200, Duration: 60 * second, Deadline: 2 * second, Server: Flaky(0.5, 503)}
-	SlowCaller      = Scenario{Name: "A third get 503, a call in 3 s, 5 s deadlines", Rate: 1. / 3, Duration: 10 * time.Hour, Deadline: 5 * second, Server: Flaky(1./3, 503)}
+	SlowCaller      = Scenario{Name: "A third get 503, a call in 3 s, 5 s deadlines", Rate: 1. / 3, Duration: 3 * time.Hour, Deadline: 5 * second, Server: Flaky(1./3, 503)}
 	FleetHalf       = Scenario{Name: "Half get 503, 30 clients", Clients: 30, Rate: 200, Duration: 60 * second, Server: Flaky(0.5, 503)}
 	FleetRestart    = Scenario{Name: "12 s restart, 100 clients", Clients: 100, Rate: 200, Duration: 40 * second, Server: Outage(10*second, 22*second)}
 	FleetTight      = Scenario{Name: "5 s restart with 30% to spare, 100 clients", Clients: 100, Rate: 200, Duration: 120 * second, Server: tight.Server}

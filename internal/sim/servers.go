@@ -22,10 +22,14 @@ type Answer struct {
 
 var ok = Answer{Status: http.StatusOK}
 
+// newRandom returns a server's random numbers. They depend on when the server starts, which
+// in virtual time is the same for every library, and which [Scenario.Seed] decides.
+func newRandom() *rand.Rand { return rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 2)) }
+
 // refuseIf makes a server with no state but its random numbers.
 func refuseIf(status int, refuse func(random *rand.Rand, now time.Duration, attempt int) bool) func() Server {
 	return func() Server {
-		random := rand.New(rand.NewPCG(1, 2))
+		random := newRandom()
 		return func(now time.Duration, attempt int) Answer {
 			if refuse(random, now, attempt) {
 				return Answer{Status: status}
@@ -42,18 +46,26 @@ func Flaky(share float64, status int) func() Server {
 
 // Outage answers 503 between two times.
 func Outage(from, until time.Duration) func() Server {
-	return refuseIf(503, func(_ *rand.Rand, now time.Duration, _ int) bool { return now >= from && now < until })
+	return outage(from, until, http.StatusServiceUnavailable)
+}
+
+func outage(from, until time.Duration, status int) func() Server {
+	return refuseIf(status, func(_ *rand.Rand, now time.Duration, _ int) bool { return now >= from && now < until })
 }
 
 // FailsFirst answers the first n attempts of each call with 503.
 func FailsFirst(n int) func() Server {
-	return refuseIf(503, func(_ *rand.Rand, _ time.Duration, attempt int) bool { return attempt <= n })
+	return failsFirst(n, http.StatusServiceUnavailable)
+}
+
+func failsFirst(n, status int) func() Server {
+	return refuseIf(status, func(_ *rand.Rand, _ time.Duration, attempt int) bool { return attempt <= n })
 }
 
 // Slow takes delay longer over a share of all requests.
 func Slow(share float64, delay time.Duration) func() Server {
 	return func() Server {
-		random := rand.New(rand.NewPCG(1, 2))
+		random := newRandom()
 		return func(time.Duration, int) Answer {
 			if random.Float64() < share {
 				return Answer{Status: http.StatusOK, Delay: delay}
@@ -71,9 +83,11 @@ func Limiter(rate float64, status int, retryAfter string) func() Server {
 		refusal.Header = http.Header{"Retry-After": {retryAfter}}
 	}
 	return func() Server {
-		tokens, updated := rate, time.Duration(0)
+		tokens := rate
+		var updated time.Duration
 		return func(now time.Duration, _ int) Answer {
-			tokens, updated = min(tokens+rate*(now-updated).Seconds(), rate), now
+			tokens = min(tokens+rate*(now-updated).Seconds(), rate)
+			updated = now
 			if tokens < 1-1e-9 {
 				return refusal
 			}
@@ -85,10 +99,10 @@ func Limiter(rate float64, status int, retryAfter string) func() Server {
 
 // A Shedder is a server that refuses what it has no capacity for.
 type Shedder struct {
-	Capacity float64       // It can serve this many requests a second.
-	Burst    time.Duration // It can save up the capacity of this long, or fall as far behind.
-	Cost     float64       // A refusal takes this part of a request's work.
-	Status   int           // It refuses with this; default 503.
+	Capacity float64       // requests that it can serve in a second
+	Burst    time.Duration // how much capacity it can save up, or fall behind by
+	Cost     float64       // part of a request's work that a refusal takes
+	Status   int           // of a refusal; default 503
 
 	// Share is the part of Capacity that it has at each moment. At zero it is down,
 	// and a refusal costs nothing. Nil means 1.
@@ -98,7 +112,8 @@ type Shedder struct {
 // Server returns a new server that behaves as s says.
 func (s Shedder) Server() Server {
 	refusal := Answer{Status: cmp.Or(s.Status, http.StatusServiceUnavailable)}
-	saved, updated := s.Capacity*s.Burst.Seconds(), time.Duration(0)
+	saved := s.Capacity * s.Burst.Seconds()
+	var updated time.Duration
 	return func(now time.Duration, _ int) Answer {
 		capacity := s.Capacity
 		if s.Share != nil {
@@ -108,7 +123,8 @@ func (s Shedder) Server() Server {
 			return refusal
 		}
 		most := capacity * s.Burst.Seconds()
-		saved, updated = min(saved+capacity*(now-updated).Seconds(), max(most, 1)), now
+		saved = min(saved+capacity*(now-updated).Seconds(), max(most, 1))
+		updated = now
 		if saved < 1 {
 			saved = max(saved-s.Cost, -most)
 			return refusal
@@ -133,14 +149,17 @@ func During(from, until time.Duration, value float64) func(time.Duration) float6
 // Waits are in whole seconds, rounded up.
 func Window(limit int, length time.Duration, quota bool) func() Server {
 	return func() Server {
-		used, end := 0, time.Duration(0)
+		var used int
+		var end time.Duration
 		return func(now time.Duration, _ int) Answer {
 			if now >= end {
-				used, end = 0, now.Truncate(length)+length
+				used = 0
+				end = now.Truncate(length) + length
 			}
 			reset := strconv.Itoa(int(math.Ceil((end - now).Seconds())))
 			a := Answer{Status: http.StatusOK, Header: http.Header{}}
-			if used++; used > limit {
+			used++
+			if used > limit {
 				a.Status = http.StatusTooManyRequests
 				a.Header.Set("Retry-After", reset)
 			}
@@ -159,7 +178,8 @@ func Queue(rate float64, from, until time.Duration) func() Server {
 	return func() Server {
 		var free time.Duration
 		return func(now time.Duration, _ int) Answer {
-			if free = max(free, now); free >= from && free < until {
+			free = max(free, now)
+			if free >= from && free < until {
 				free = until
 			}
 			free += time.Duration(float64(time.Second) / rate)

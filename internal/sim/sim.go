@@ -26,6 +26,7 @@ type Scenario struct {
 	Duration time.Duration
 	Workers  int
 	Calls    int
+	Rest     time.Duration // a worker's mean pause between two calls
 
 	// Surge multiplies Rate at each moment. Nil means 1.
 	Surge func(now time.Duration) float64
@@ -39,13 +40,14 @@ type Scenario struct {
 	RoundTrip time.Duration // default 20ms
 	Timeout   time.Duration // after which the base transport gives up; default none
 	Deadline  time.Duration // of each call; default none
-	InHandler bool          // Each call is made as if while serving a request.
+	InHandler bool          // each call is made as if while serving a request
 	Layers    int           // of the client under test; default 1
 
 	Server func() Server
-	Shards int // If set, only one call in Shards meets Server, and the rest succeed.
+	Shards int  // if set, only one call in Shards meets Server, and the rest succeed
+	ByAge  bool // Server is told the age of each call in place of the time
 
-	Seed uint64 // It decides the arrivals, so that every library meets the same ones.
+	Seed uint64 // decides the arrivals and the server's luck, so that every library meets the same
 }
 
 // Result is what callers and server saw.
@@ -56,7 +58,8 @@ type Result struct {
 	LastRefusal             time.Duration // when the last request that failed arrived
 	PerSecond               []int         // requests received
 
-	latencies, failures []time.Duration
+	latencies []time.Duration // of every call
+	failures  []time.Duration // of the calls that failed
 }
 
 // FailedPercent is the share of calls that ended without a 200.
@@ -93,6 +96,7 @@ type Client func(base http.RoundTripper) http.RoundTripper
 // Run plays s through client.
 func (s Scenario) Run(client Client) Result {
 	s.RoundTrip = cmp.Or(s.RoundTrip, 20*time.Millisecond)
+	time.Sleep(time.Duration(s.Seed%1000) * time.Millisecond) // for the server's luck
 	w := &world{Scenario: s, server: s.Server(), start: time.Now()}
 	fleet := make([]http.RoundTripper, max(s.Clients, 1))
 	for i := range fleet {
@@ -103,23 +107,8 @@ func (s Scenario) Run(client Client) Result {
 	}
 
 	var callers sync.WaitGroup
-	random := rand.New(rand.NewPCG(s.Seed, 1))
-	for n, now := 0, time.Duration(0); s.Rate > 0 && now < s.Duration; n, now = n+1, time.Since(w.start) {
-		transport, rate := fleet[s.pickClient(random)], s.Rate
-		callers.Go(func() { w.call(transport, n) })
-		if s.Surge != nil {
-			rate *= s.Surge(now)
-		}
-		time.Sleep(seconds(random.ExpFloat64() / rate))
-	}
-	var taken atomic.Int64
-	for i := range s.Workers {
-		callers.Go(func() {
-			for n := taken.Add(1); n <= int64(s.Calls); n = taken.Add(1) {
-				w.call(fleet[i%len(fleet)], int(n))
-			}
-		})
-	}
+	w.startAtRandom(&callers, fleet)
+	w.startWorkers(&callers, fleet)
 	callers.Wait()
 	took := time.Since(w.start)
 	time.Sleep(time.Minute) // for attempts that a library has left running
@@ -128,6 +117,33 @@ func (s Scenario) Run(client Client) Result {
 	defer w.mu.Unlock()
 	w.result.Took = took
 	return w.result
+}
+
+// startAtRandom starts Rate calls a second, and returns after Duration.
+func (w *world) startAtRandom(callers *sync.WaitGroup, fleet []http.RoundTripper) {
+	random := rand.New(rand.NewPCG(w.Seed, 1))
+	for n := 0; w.Rate > 0 && time.Since(w.start) < w.Duration; n++ {
+		transport := fleet[w.pickClient(random)]
+		callers.Go(func() { w.call(transport, n) })
+		rate := w.Rate
+		if w.Surge != nil {
+			rate *= w.Surge(time.Since(w.start))
+		}
+		time.Sleep(seconds(random.ExpFloat64() / rate))
+	}
+}
+
+func (w *world) startWorkers(callers *sync.WaitGroup, fleet []http.RoundTripper) {
+	var taken atomic.Int64
+	for i := range w.Workers {
+		callers.Go(func() {
+			random := rand.New(rand.NewPCG(w.Seed, uint64(i)))
+			for n := taken.Add(1); n <= int64(w.Calls); n = taken.Add(1) {
+				w.call(fleet[i%len(fleet)], int(n))
+				time.Sleep(time.Duration((0.5 + random.Float64()) * float64(w.Rest)))
+			}
+		})
+	}
 }
 
 func (s Scenario) pickClient(random *rand.Rand) int {
@@ -152,12 +168,16 @@ type world struct {
 
 // A call travels in its context, so that its requests are counted whichever
 // library makes them.
-type call struct{ number, attempts int }
+type call struct {
+	number   int
+	attempts int
+	start    time.Time
+}
 
 type callKey struct{}
 
 func (w *world) call(transport http.RoundTripper, number int) {
-	ctx := context.WithValue(context.Background(), callKey{}, &call{number: number})
+	ctx := context.WithValue(context.Background(), callKey{}, &call{number: number, start: time.Now()})
 	if w.InHandler {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(context.WithValue(ctx, http.ServerContextKey, new(http.Server)))
@@ -206,9 +226,15 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 func (w *world) receive(c *call) (a Answer, timedOut bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now, r := time.Since(w.start), &w.result
+	now := time.Since(w.start)
+	r := &w.result
 	c.attempts++
-	if a = ok; c.number%max(w.Shards, 1) == 0 {
+	switch {
+	case c.number%max(w.Shards, 1) != 0:
+		a = ok
+	case w.ByAge:
+		a = w.server(time.Since(c.start), c.attempts)
+	default:
 		a = w.server(now, c.attempts)
 	}
 	timedOut = w.Timeout > 0 && w.Scenario.RoundTrip+a.Delay > w.Timeout
@@ -222,7 +248,8 @@ func (w *world) receive(c *call) (a Answer, timedOut bool) {
 	if a.Status == http.StatusOK && !timedOut {
 		return a, false
 	}
-	if r.LastRefusal = now; c.attempts > 1 {
+	r.LastRefusal = now
+	if c.attempts > 1 {
 		r.Wasted++
 	}
 	return a, timedOut
