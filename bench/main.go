@@ -30,6 +30,7 @@ func main() {
 		{Name: "Replicas", F: replicas},
 		{Name: "Picture", F: picture},
 		{Name: "Throttle", F: throttle},
+		{Name: "Quotas", F: quotas},
 		{Name: "Hedging", F: hedging},
 		{Name: "Cost", F: cost},
 		{Name: "Features", F: features},
