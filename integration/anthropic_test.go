@@ -11,6 +11,8 @@ import (
 	"github.com/anthropics/anthropic-sdk-go/v2/option"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/httpretry/httpretry"
 )
 
 const anthropicError = `{"type":"error","error":{"type":"api_error","message":"no"}}`
@@ -31,9 +33,9 @@ func TestAnthropicKeepsItsTypedError(t *testing.T) {
 		header    []string
 		requested int
 	}{
-		"a rate limit": {429, anthropicError, soon, 5},
+		"a rate limit": {429, anthropicError, soon, 3},
 		"a spend cap":  {429, spendCap, nil, 1},
-		"overloaded":   {529, anthropicError, soon, 5},
+		"overloaded":   {529, anthropicError, soon, 3},
 		"a 500":        {500, anthropicError, nil, 1},
 		"a 409":        {409, anthropicError, nil, 1},
 	} {
@@ -41,7 +43,8 @@ func TestAnthropicKeepsItsTypedError(t *testing.T) {
 			t.Parallel()
 			f := newFake(t, says(tc.status, tc.body, tc.header...))
 			var typed *anthropic.Error
-			require.ErrorAs(t, message(t.Context(), newAnthropic(option.WithAPIKey("fake"), option.WithBaseURL(f.URL)), "m", "hello"), &typed)
+			ctx := httpretry.WithCall(t.Context(), httpretry.Call{MaxAttempts: 3})
+			require.ErrorAs(t, message(ctx, newAnthropic(option.WithAPIKey("fake"), option.WithBaseURL(f.URL)), "m", "hello"), &typed)
 			assert.Equal(t, tc.status, typed.StatusCode)
 			assert.Equal(t, tc.requested, f.count())
 		})

@@ -39,6 +39,7 @@ func TestOpenAIKeepsItsTypedError(t *testing.T) {
 		_, err := client.Models.List(ctx, opts...)
 		return err
 	}
+	limited := says(429, openAIError, "Retry-After-Ms", "20")
 	for name, tc := range map[string]struct {
 		call                  func(context.Context, openai.Client, ...option.RequestOption) error
 		handler               handler
@@ -48,7 +49,7 @@ func TestOpenAIKeepsItsTypedError(t *testing.T) {
 		"with the SDK's retries too": {listModels, says(503, openAIError), 2, 5 + 2},
 		"told not to":                {listModels, says(503, openAIError, "X-Should-Retry", "false"), 0, 1},
 		"a POST, always 503":         {chat, says(503, openAIError), 0, 1},
-		"a POST, always 429":         {chat, says(429, openAIError, "Retry-After-Ms", "20"), 0, 5},
+		"a POST, 429 twice":          {chat, inTurn(limited, limited, says(400, openAIError)), 0, 3},
 		"a GET, always 409":          {listModels, says(409, openAIError), 0, 5},
 		"a POST, always 409":         {chat, says(409, openAIError), 0, 1},
 		"an hour to wait":            {chat, says(429, openAIError, "Retry-After", "3600"), 0, 1},
