@@ -207,6 +207,14 @@ func TestAttemptEndsWithItsResponseAndItsUpload(t *testing.T) {
 	}
 }
 
+func TestRefusalThatIsReadToItsEndClosesTheUpload(t *testing.T) {
+	body := oneShot("x")
+	resp, err := httpretry.Wrap(answer(400)).RoundTrip(request(t.Context(), "POST", testURL, body))
+	require.NoError(t, err)
+	_, _ = io.ReadAll(resp.Body) // It is never closed.
+	assert.EqualValues(t, 1, body.closes.Load())
+}
+
 func TestAttemptTimeoutSparesASteadyUpload(t *testing.T) {
 	eachWireProtocol(t, func(t *testing.T, protocol wire.Protocol) {
 		s := wire.New(t).Serve("api.test", protocol, func(_ http.ResponseWriter, r *http.Request) {

@@ -124,6 +124,7 @@ func (a *Attempt) Send() Result {
 	RestoreRequest(resp, a.settings.Request, a.settings.URL)
 	if HasStream(resp) {
 		a.response.body = resp.Body
+		a.response.refuses = resp.StatusCode >= http.StatusMultipleChoices
 		resp.Body = &a.response // It stays the same Response, which is where trailers arrive.
 		r.Cut = a.guardBody(resp)
 	}

@@ -16,6 +16,7 @@ type responseBody struct {
 	body    io.ReadCloser
 	attempt *Attempt    // nil if this wraps another body only for the watcher's sake
 	watcher BodyWatcher // nil unless this is the body that the caller gets
+	refuses bool        // the status is above 299, at which HTTP/2 stops an upload
 	closed  atomic.Bool
 	ended   atomic.Bool // Read has returned an error, or EOF
 }
@@ -45,9 +46,9 @@ func (b *responseBody) Read(p []byte) (int, error) {
 }
 
 // endIfDone ends the attempt of a caller who reads to the end but never calls Close,
-// as net/http does. An upload may outlast a complete response.
+// as net/http does. An upload may outlast a complete response, unless that refuses it.
 func (a *Attempt) endIfDone() {
-	if a.response.ended.Load() && !a.upload.Sending() {
+	if a.response.ended.Load() && (a.response.refuses || !a.upload.Sending()) {
 		a.end()
 	}
 }

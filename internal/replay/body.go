@@ -83,7 +83,7 @@ func (b *Body) Sending() bool {
 		// When HTTP/2 has to dial, net/http may call GetBody, and neither read nor close
 		// the body that it had. A layer that signs often reads its copy and leaves it open.
 		dropped := !r.begun && r != b.readers[len(b.readers)-1]
-		left := r.ended && len(b.readers) > 1
+		left := r.ended && (len(b.readers) > 1 || r.revived)
 		return r.state == open && !dropped && !left
 	})
 }
@@ -100,8 +100,10 @@ func (b *Body) Revive() {
 	}
 	b.upload.mu.Lock()
 	defer b.upload.mu.Unlock()
-	if n := len(b.readers); n > 0 && b.readers[n-1].state == parked && !b.aborted {
-		b.readers[n-1].state = open
+	last := b.readers[len(b.readers)-1]
+	if last.state == parked && !b.aborted {
+		last.state = open
+		last.revived = true
 	}
 }
 

@@ -253,6 +253,12 @@ func TestStreamThatWasClosedUnread(t *testing.T) {
 		assert.EqualValues(t, 1, body.closes.Load(), name)
 	}
 
+	r, _ := begin()
+	r.body.Revive()
+	assert.True(t, r.body.Sending())
+	_, _ = io.ReadAll(r.req.Body)
+	assert.False(t, r.body.Sending(), "net/http will not close it a second time")
+
 	r, body := begin()
 	r.body.Abort()
 	r.body.Revive()
