@@ -10,7 +10,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/httpretry/httpretry/internal/replay"
@@ -93,8 +92,8 @@ func (v *View) readSource(p []byte) (int, error) {
 	if len(v.copied) > v.limit {
 		return 0, errTooLong
 	}
-	if len(v.copied) > maxStart { // The callback wants it all, so make room once.
-		v.copied = slices.Grow(v.copied, v.limit-len(v.copied))
+	if len(v.copied) > maxStart && cap(v.copied) < v.limit { // The callback wants it all, so make room once.
+		v.copied = append(make([]byte, 0, v.limit), v.copied...)
 	}
 	n, err := v.source.Read(p)
 	v.copied = append(v.copied, p[:n]...)
