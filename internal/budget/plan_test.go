@@ -33,9 +33,9 @@ func (s *site) call(host, path string) *Ticket {
 	return &t
 }
 
-func (s *site) failing(kind Failure) *Ticket {
+func (s *site) failing() *Ticket {
 	t := s.call("a", "/")
-	t.Failed(kind, "503")
+	t.Failed(Refused, "503")
 	return t
 }
 
@@ -43,7 +43,7 @@ func (s *site) failing(kind Failure) *Ticket {
 func (s *site) outage(n int, gap time.Duration) (last *Ticket) {
 	for range n {
 		time.Sleep(gap - 20*ms)
-		last = s.failing(Refused)
+		last = s.failing()
 	}
 	last.queue.permits = 0
 	return last
@@ -235,8 +235,8 @@ func TestQueueDrainsInOrderAndAtAPace(t *testing.T) {
 func TestACallPaysOnlyIfItIsWasted(t *testing.T) {
 	for name, free := range map[string]float64{"rescued": 10, "wasted": 8} {
 		onSite(t, name, func(t *testing.T, s *site) {
-			other := s.failing(Refused)
-			ticket := s.failing(Refused)
+			other := s.failing()
+			ticket := s.failing()
 			for range 2 {
 				p, _ := ticket.Plan(firstRetry())
 				require.True(t, p.Granted)
@@ -272,7 +272,7 @@ func TestNews(t *testing.T) {
 		"or has attempts to spare":     {3, 3, 0, 0.4, attempt{retry: 1}, true},
 	} {
 		onSite(t, name, func(t *testing.T, s *site) {
-			ticket := s.failing(Refused)
+			ticket := s.failing()
 			r := firstRetry()
 			r.Number = tc.number
 			r.Left = tc.left
@@ -285,7 +285,7 @@ func TestNews(t *testing.T) {
 		})
 	}
 	onSite(t, "the last wait under set limits makes up for those that ended early", func(t *testing.T, s *site) {
-		ticket := s.failing(Refused)
+		ticket := s.failing()
 		r := firstRetry()
 		r.LimitsSet = true
 		r.Number = 4
@@ -336,17 +336,17 @@ func TestAccounts(t *testing.T) {
 		}
 	})
 	onSite(t, "successes end it", func(t *testing.T, s *site) {
-		s.failing(Refused).Close()
+		s.failing().Close()
 		works(s, healthyRun-1)
 		assert.EqualValues(t, 1, s.size.Load())
 		works(s, 1)
 		assert.Zero(t, s.size.Load())
 	})
 	onSite(t, "and so does silence", func(t *testing.T, s *site) {
-		s.failing(Refused).Close()
+		s.failing().Close()
 		time.Sleep(forgetAfter)
 		assert.Len(t, s.Snapshot(), 1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Empty(t, s.Snapshot())
 	})
 	onSite(t, "a dead path gets its own queue until it works", func(t *testing.T, s *site) {
@@ -363,7 +363,7 @@ func TestAccounts(t *testing.T) {
 		assert.Empty(t, ticket.queue.account.apart)
 	})
 	onSite(t, "their number is bounded", func(t *testing.T, s *site) {
-		inUse := s.failing(Refused)
+		inUse := s.failing()
 		for i := range maxAccounts + 1 {
 			s.call(fmt.Sprint(i), "/").Errored("500")
 		}
