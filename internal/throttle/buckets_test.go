@@ -92,6 +92,14 @@ func TestBuckets(t *testing.T) {
 			r.call(withTokens(1000)).report(Served, tokens(59_000))
 			r.InDelta(2*leastCaution*cautionDecay, r.table.find(r.key).buckets.caution, 1e-9)
 		},
+		"such a refusal pauses for a wait that it names, and leaves no rate": func(r *rig) {
+			r.drained(50_000)
+			r.call(withTokens(1000)).answer(Answer{Result: Limited, Wait: 5 * sec, Buckets: &ratelimit.Buckets{tokens(0)}})
+			r.Equal(5*sec, r.pausedFor())
+			r.sleep(30 * sec)
+			r.call().serve()
+			r.Zero(r.status())
+		},
 		"one that no bucket explains pauses": func(r *rig) {
 			r.drained(50_000)
 			r.call(withTokens(1000)).report(Limited, tokens(50_000))

@@ -3,6 +3,7 @@ package throttle
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"testing"
 	"time"
 )
@@ -76,10 +77,16 @@ func TestQueue(t *testing.T) {
 		},
 		"a long queue at a steady rate turns away calls that cannot make it": func(r *rig) {
 			r.table.find(r.key).learned = learnedRate{base: 10, steady: true, since: r.start}
-			r.calls(LongQueue)
+			r.InDelta(25.5, r.calls(LongQueue)[LongQueue-1].notice.Seconds()*math.Exp(-dip), 0.01)
 			r.call(within(20 * sec)).is("waiting")
 			r.call(within(20 * sec)).is("too late at 0s")
 			r.call(within(21 * sec)).is("waiting")
+		},
+		"a full queue turns calls away": func(r *rig) {
+			r.config.Rate = 1
+			r.calls(2)
+			r.table.find(r.key).queue.loads[normal].requests = maxQueue
+			r.call().is("too late at 0s")
 		},
 		"a hedge takes only a slot that is free": func(r *rig) {
 			r.config.Rate = 1

@@ -85,6 +85,28 @@ func TestProbes(t *testing.T) {
 			r.calls(probeSearch+5, unrepeatable)[0].is("waiting")
 			r.call().is("sent at 0s")
 		},
+		"a probe is looked for only near the front and at the back": func(r *rig) {
+			r.pause(time.Minute)
+			r.calls(probeSearch, unrepeatable)
+			hidden := r.call()
+			r.call(unrepeatable)
+			r.sleep(sec)
+			hidden.is("waiting")
+		},
+		"one that is second in line is found": func(r *rig) {
+			r.pause(time.Minute)
+			r.call(unrepeatable)
+			second := r.call()
+			r.call(unrepeatable)
+			r.sleep(sec)
+			second.is("sent at 1s")
+		},
+		"a server that has a new allowance is still believed": func(r *rig) {
+			r.call().spend(time.Minute)
+			r.call().serve()
+			r.call().spend(time.Minute)
+			r.Equal(time.Minute, r.pausedFor())
+		},
 		"such a call probes if it would fail otherwise": func(r *rig) {
 			r.call().refuse(time.Minute)
 			r.call(unrepeatable, within(59*sec)).is("sent at 0s")
@@ -161,6 +183,35 @@ func TestWhoGivesUpOnAPause(t *testing.T) {
 			calls[2].is("too late at 0s")
 			r.call().is("too late at 0s")
 		},
+		"a queued call that can move, when a long one begins and no probe is due": func(r *rig) {
+			r.config.Rate = 0.01
+			r.table.find(r.key).pause.nextEarly = r.start.Add(time.Hour)
+			first := r.call()
+			queued := r.call(movable)
+			first.refuse(shortWait + 1)
+			queued.is("moved at 0s")
+		},
+		"but a short one must be confirmed first": func(r *rig) {
+			r.config.Rate = 0.01
+			r.table.find(r.key).pause.nextEarly = r.start.Add(time.Hour)
+			first := r.calls(2, costing(0))
+			r.call()
+			queued := r.call(movable)
+			first[0].refuse(shortWait)
+			first[1].refuse(shortWait)
+			queued.is("waiting")
+		},
+		"not a call that only those who gave up stood in front of": func(r *rig) {
+			r.config.Rate = 1
+			r.call().refuse(30 * sec)
+			probe := r.call()
+			r.calls(2, movable)
+			last := r.call(within(4 * sec))
+			r.sleep(sec)
+			probe.refuse(30 * sec)
+			r.sleep(sec)
+			last.is("sent at 2s")
+		},
 		"a call with a deadline, unless a probe comes first": func(r *rig) {
 			r.pause(time.Minute)
 			r.call(within(999 * ms)).is("too late at 0s")
@@ -211,6 +262,12 @@ func TestGuessedWaits(t *testing.T) {
 				r.sleep(want * sec)
 				r.call(unrepeatable).refuse(2 * sec)
 			}
+		},
+		"one wait that proves too short is forgiven": func(r *rig) {
+			r.call().refuse(100 * ms)
+			r.sleep(100 * ms)
+			r.call().refuse(100 * ms)
+			r.Equal(100*ms, r.pausedFor())
 		},
 		"a call's last attempt waits for a whole minute's window": func(r *rig) {
 			c := r.call().refuse(0)
@@ -323,7 +380,50 @@ func TestWhatAPauseTeaches(t *testing.T) {
 			r.call().refuse(sec)
 			r.Zero(r.status())
 		},
-		"so do retries that are refused though they were paced": func(r *rig) {
+		"amid noise, a run of calls that are refused still pauses, and one call's retries do not": func(r *rig) {
+			r.table.find(r.key).noise.until = r.start.Add(time.Hour)
+			c := r.call()
+			for range 2 * maxStrikes {
+				c.refuse(sec).acquire()
+			}
+			for range maxStrikes - 1 {
+				r.Zero(r.pausedFor())
+				r.call().refuse(sec)
+			}
+			r.Equal(sec, r.pausedFor())
+		},
+		"only the first prompt probe that is refused counts against noise": func(r *rig) {
+			l := r.table.find(r.key)
+			l.learned = learnedRate{base: 0.1, since: r.start}
+			l.noise.doubts = 2
+			r.pause(time.Minute)
+			r.InDelta(1, l.noise.doubts, 0)
+			r.call(elsewhere).is("sent at 0s").refuse(time.Minute)
+			r.InDelta(1, l.noise.doubts, 0)
+		},
+		"a retry that no rate has paced is no sign of noise": func(r *rig) {
+			c := r.call().refuse(sec)
+			r.call().serve()
+			c.acquire().refuse(sec)
+			r.Zero(r.table.find(r.key).noise.doubts)
+		},
+		"a rate that falls makes the next probe due, and one that holds does not": func(r *rig) {
+			l := r.table.find(r.key)
+			for taken, due := range map[float64]bool{85: true, 95: false} {
+				l.learned = learnedRate{base: 100, steady: true, since: r.start, began: r.start, taken: taken}
+				l.pause = pause{since: r.start.Add(sec), pauseHistory: pauseHistory{nextEarly: r.start.Add(time.Hour)}}
+				l.resume(r.start.Add(sec))
+				r.Equal(due, l.pause.nextEarly.IsZero())
+			}
+		},
+		"a probe that is served shrinks the gap between probes": func(r *rig) {
+			l := r.table.find(r.key)
+			l.pause.gap = 32 * sec
+			r.call().refuse(time.Minute)
+			r.call().serve()
+			r.Equal(2*sec, l.pause.gap)
+		},
+		"retries that are refused though they were paced show noise": func(r *rig) {
 			c := r.call().refuse(sec)
 			for range enough + 1 {
 				r.sleep(sec)
@@ -337,4 +437,44 @@ func TestWhatAPauseTeaches(t *testing.T) {
 			r.Zero(r.status())
 		},
 	}.check(t)
+}
+
+func TestWhatLooksLikeConcurrency(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change func(*limiter)
+		want   bool
+	}{
+		"an early probe, after a refusal beside others": {func(*limiter) {}, true},
+		"not if the request was alone":                  {func(l *limiter) { l.pause.lastRefusal.inFlight = 0 }, false},
+		"not if a probe was refused":                    {func(l *limiter) { l.pause.refusedProbes = 1 }, false},
+		"a wait about as long as a request":             {func(l *limiter) { l.pause.probe.early = false }, true},
+		"not a longer one":                              {func(l *limiter) { l.pause.probe.early = false; l.latency-- }, false},
+		"not under a rate":                              {func(l *limiter) { l.learned.base = 1 }, false},
+		"unless the number in flight repeats":           {func(l *limiter) { l.learned.base = 1; l.refusedBeside = 4 }, true},
+	} {
+		l := &limiter{latency: sec, window: window{size: 4}}
+		l.pause = pause{since: epoch, until: epoch.Add(2 * sec), probe: probe{early: true}, lastRefusal: lastRefusal{inFlight: 4}}
+		tc.change(l)
+		assert.Equal(t, tc.want, l.looksLikeConcurrency(), name)
+	}
+}
+
+func TestWhichProbeIsPrompt(t *testing.T) {
+	for name, tc := range map[string]struct {
+		rate             float64
+		window, inFlight int
+		after            time.Duration
+		want             bool
+	}{
+		"within half a request":       {2, 0, 0, 249 * ms, true},
+		"not later":                   {2, 0, 0, 250 * ms, false},
+		"not if others may make room": {2, 0, 1, ms, false},
+		"under a window":              {0, 1, 0, ms, true},
+		"not if nothing is slowed":    {0, 0, 0, ms, false},
+	} {
+		l := &limiter{learned: learnedRate{base: tc.rate}, window: window{size: tc.window}}
+		l.pause = pause{since: epoch, until: epoch.Add(sec), lastRefusal: lastRefusal{sent: epoch, inFlight: tc.inFlight}}
+		l.startProbe(&waiter{ticket: new(Ticket)}, epoch.Add(tc.after))
+		assert.Equal(t, tc.want, l.pause.probe.prompt, name)
+	}
 }
