@@ -128,6 +128,7 @@ func (l *limiter) limited(t *Ticket, a *Answer, isProbe, explained bool, now tim
 	}
 	l.hold(t, refusal, wait, isProbe, now)
 	p.guessed = guessed
+	p.fineGrained = a.Wait > 0 && a.Wait < shortestWindow
 	p.cause = refusal
 }
 

@@ -41,6 +41,7 @@ type pause struct {
 	probe probe
 
 	guessed       bool     // the server named no wait, or one that proved too short
+	fineGrained   bool     // the server named a wait under a second, so it counts in no long window
 	shared        bool     // the Store holds the pause
 	suspect       bool     // the Store has named so many pauses that any call may probe early
 	endpoint      Endpoint // the only one that has been refused; zero if there are several
@@ -140,7 +141,7 @@ func (p *pause) probeAt(w *waiter, desperate bool) time.Time {
 	if w.ticket.refusals > 0 {
 		// A call keeps its last attempt until even a long window must have ended.
 		windowEnds := p.since.Add(usualWindow)
-		if p.guessed && !w.Repeatable && p.refusedProbes > 1 && windowEnds.Before(w.Deadline) {
+		if p.guessed && !p.fineGrained && !w.Repeatable && p.refusedProbes > 1 && windowEnds.Before(w.Deadline) {
 			return latest(p.until, windowEnds)
 		}
 		return p.until

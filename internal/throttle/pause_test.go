@@ -280,6 +280,17 @@ func TestGuessedWaits(t *testing.T) {
 			r.sleep(time.Minute)
 			c.is("sent at 1m0s")
 		},
+		"but not at a server that names its waits in milliseconds": func(r *rig) {
+			c := r.call().refuse(20 * ms)
+			for range 2 {
+				r.sleep(20 * ms)
+				c.acquire().refuse(20 * ms)
+			}
+			unrepeatable(c)
+			c.acquire()
+			r.sleep(sec)
+			c.is("sent at 1.04s")
+		},
 	}.check(t)
 	assert.Equal(t, 8*sec, new(pause).guess(0.25, epoch), "room for two requests at a slow rate")
 }
