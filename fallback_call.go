@@ -19,6 +19,7 @@ const primary = 0
 type placement struct {
 	origin    int               // index of the origin of the latest attempt
 	notBefore map[int]time.Time // end of the wait that each origin has named to this call
+	pinned    bool              // an earlier run of Do may have applied the write at this origin
 	doubted   []int             // fallbacks that failed this call where the primary might not
 }
 
@@ -30,6 +31,8 @@ func (x *requestCall) chooseOrigin() {
 	case f == nil:
 		x.useOrigin(primary)
 	case x.resuming: // Another origin is likely to have another ETag.
+	case x.attempts == 0 && x.sentBackByFallback():
+		x.useOrigin(primary)
 	case x.attempts == 0:
 		canMove := x.sender.safety == always && x.maxAttempts > 1 && !x.upload.Recorded() && !x.isKeyedWrite()
 		x.useOrigin(f.health.First(x.path(), canMove, x.mayUse))
@@ -37,6 +40,25 @@ func (x *requestCall) chooseOrigin() {
 		x.useOrigin(primary)
 	default:
 		x.useOrigin(f.health.Next(x.path(), x.place.origin, x.mayUse))
+	}
+}
+
+// sentBackByFallback reports whether the request follows a fallback's redirect to the
+// same resource at the primary, as a standby sends for a write.
+func (x *requestCall) sentBackByFallback() bool {
+	req := x.sender.req
+	if req.Response == nil || req.Response.Request == nil {
+		return false
+	}
+	from := req.Response.Request.URL
+	return from.RequestURI() == req.URL.RequestURI() && x.policy.fallbacks.indexOf(from.Host) != primary
+}
+
+// stayAt keeps the call at the origin with this host, where an earlier run of Do may have applied it.
+func (x *requestCall) stayAt(host string) {
+	if x.policy.fallbacks != nil {
+		x.useOrigin(x.policy.fallbacks.indexOf(host))
+		x.place.pinned = true
 	}
 }
 
@@ -73,7 +95,7 @@ func (x *requestCall) mayUse(i int) bool {
 // mustStay reports whether the call is a keyed write that its origin may have applied.
 // Another origin may not know the key, and would apply the write again.
 func (x *requestCall) mustStay() bool {
-	return (x.notes.maybeApplied || x.notes.lastUnknown) && x.isKeyedWrite()
+	return (x.notes.maybeApplied || x.notes.lastUnknown || x.place.pinned) && x.isKeyedWrite()
 }
 
 func (x *requestCall) isKeyedWrite() bool {

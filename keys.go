@@ -1,5 +1,7 @@
 package httpretry
 
+import "maps"
+
 // A keyedWrite is a write as a keyLedger knows it.
 type keyedWrite struct {
 	target string // method, origin and path
@@ -13,9 +15,10 @@ type keyedWrite struct {
 // the run before it. So a new key is allowed once all the earlier keys for its target
 // have been seen again. The zero value is ready for a first run.
 type keyLedger struct {
-	earlier map[keyedWrite]bool // writes of earlier runs, and whether this run has repeated each
-	missing map[string]int      // for each target, how many of those it has not repeated
-	sent    map[keyedWrite]int  // this run's sends that may have been applied
+	earlier map[keyedWrite]bool   // writes of earlier runs, and whether this run has repeated each
+	missing map[string]int        // for each target, how many of those it has not repeated
+	hosts   map[keyedWrite]string // where each write may have been applied, in this run or an earlier one
+	sent    map[keyedWrite]int    // this run's sends that may have been applied
 }
 
 func (l *keyLedger) allows(w keyedWrite) bool {
@@ -37,6 +40,17 @@ func (l *keyLedger) add(w keyedWrite) {
 	l.sent[w]++
 }
 
+// place notes where w may have been applied. Another origin may not know its key.
+func (l *keyLedger) place(w keyedWrite, host string) {
+	if w.key == "" {
+		return
+	}
+	if l.hosts == nil {
+		l.hosts = map[keyedWrite]string{}
+	}
+	l.hosts[w] = host
+}
+
 // remove takes back one add of w, which is known to have had no effect.
 func (l *keyLedger) remove(w keyedWrite) {
 	if l.sent[w] > 1 {
@@ -51,7 +65,7 @@ func (l *keyLedger) next() keyLedger {
 	if len(l.earlier)+len(l.sent) == 0 {
 		return keyLedger{}
 	}
-	next := keyLedger{earlier: map[keyedWrite]bool{}, missing: map[string]int{}}
+	next := keyLedger{earlier: map[keyedWrite]bool{}, missing: map[string]int{}, hosts: maps.Clone(l.hosts)}
 	for w := range l.earlier {
 		next.earlier[w] = false
 	}

@@ -125,3 +125,43 @@ func TestRefusalOfARepeatDoesNotClearTheSendBeforeIt(t *testing.T) {
 		assert.Equal(t, 200, roundTrip(transport, request(t.Context(), "POST", testURL, nil, "Idempotency-Key", "k")).status)
 	})
 }
+
+func withSpare(t *testing.T, base step) *httpretry.Transport {
+	t.Helper()
+	return build(t, httpretry.Config{Base: base, Hosts: map[string]httpretry.Policy{"api.test": {Fallbacks: []string{"https://spare.test"}}}})
+}
+
+func TestDoKeepsAKeyAtTheOriginThatMayHaveAppliedIt(t *testing.T) {
+	virtual(t, "though that origin is now down", func(t *testing.T) {
+		hosts := map[string]bool{}
+		transport := withSpare(t, func(req *http.Request) (*http.Response, error) {
+			hosts[req.URL.Host] = true
+			return answer(504)(req)
+		})
+		_, _ = httpretry.Do(t.Context(), retrier(t, httpretry.Config{}), func(ctx context.Context) (int, error) {
+			return roundTrip(transport, request(ctx, "POST", testURL, nil, "Idempotency-Key", "k")).status, errBoom
+		})
+		assert.NotEmpty(t, transport.Status().Fallbacks)
+		assert.Equal(t, map[string]bool{"api.test": true}, hosts)
+	})
+}
+
+func TestStandbyMaySendAWriteBackToThePrimary(t *testing.T) {
+	virtual(t, "with a redirect", func(t *testing.T) {
+		primary := answer(503)
+		client := &http.Client{Transport: withSpare(t, func(req *http.Request) (*http.Response, error) {
+			if req.URL.Host == "spare.test" {
+				return answer(307, "Location", testURL)(req)
+			}
+			return primary(req)
+		})}
+		for range 5 {
+			roundTrip(client.Transport, request(t.Context(), "POST", testURL, nil))
+		}
+		primary = answer(200)
+		resp, err := client.Post(testURL, "text/plain", nil)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		assert.Equal(t, 200, resp.StatusCode)
+	})
+}

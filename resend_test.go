@@ -103,7 +103,7 @@ func warm(t *testing.T, transport http.RoundTripper, s *server, gate *sync.WaitG
 }
 
 func TestPoisonRequestIsSentThreeTimesAnAttempt(t *testing.T) {
-	for name, wrap := range (wrappers{"direct": direct, "opaque": opaque}) {
+	for name, wrap := range (wrappers{"direct": direct, "wrapped": unwrapped}) {
 		for _, method := range []string{"GET", "POST"} {
 			t.Run(name+"/"+method, func(t *testing.T) {
 				var gate sync.WaitGroup

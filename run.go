@@ -1,6 +1,7 @@
 package httpretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -82,7 +83,14 @@ func (x *requestCall) joinRun() bool {
 	}
 	write := x.keyedWrite()
 	allowed := true
-	inside.update(func(r *run) { allowed = allowed && r.keys.allows(write) })
+	var host string
+	inside.update(func(r *run) {
+		allowed = allowed && r.keys.allows(write)
+		host = cmp.Or(host, r.keys.hosts[write])
+	})
+	if host != "" {
+		x.stayAt(host)
+	}
 	inside.update(func(r *run) {
 		r.refused = r.refused || !allowed
 		r.keys.add(write)
@@ -117,7 +125,9 @@ func (x *requestCall) leaveRun(last outcome) {
 		if !harmless {
 			r.unsafe++
 		}
-		if x.writes() && !applied {
+		if applied {
+			r.keys.place(x.keyedWrite(), x.notes.host)
+		} else if x.writes() {
 			r.keys.remove(x.keyedWrite())
 		}
 		r.applied = r.applied || applied

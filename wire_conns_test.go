@@ -339,3 +339,58 @@ func TestHedgeThatHangsDoesNotKeepAnAnswerFromTheCaller(t *testing.T) {
 		})
 	}
 }
+
+// A pool with no dialer and no TLS config turns HTTP/2 on by itself, which its clone would not.
+func TestRetirementFromAPoolWithNoSettings(t *testing.T) {
+	s := serve(t, true, func(w http.ResponseWriter, _ *http.Request, n int) {
+		if n == 1 {
+			w.WriteHeader(503)
+		}
+	})
+	pool := new(http.Transport)
+	pool.CloseIdleConnections() // This makes its TLS config, which must then trust the server.
+	pool.TLSClientConfig.RootCAs = s.base.TLSClientConfig.RootCAs
+	transport := with(t, pool, httpretry.Policy{Backoff: quick})
+	defer transport.CloseIdleConnections()
+	got := get(transport, s.URL)
+	assert.Equal(t, 200, got.status, got.err)
+	assert.NotEmpty(t, transport.Status().Retired)
+}
+
+func TestRetirementFollowsAChangeOfDefaultTransport(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := wire.New(t).Serve("api.test", wire.HTTP2, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(421) })
+		original := http.DefaultTransport
+		defer func() { http.DefaultTransport = original }()
+		http.DefaultTransport = s.Pool()
+		transport := httpretry.Wrap(nil)
+		get(transport, s.URL)
+		http.DefaultTransport = answer(200)
+		assert.Equal(t, 200, get(transport, s.URL).status)
+	})
+}
+
+func TestGOAWAYIsRecognisedThroughAWrappersOwnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var requests atomic.Int32
+		s := wire.New(t).ServeFrames("api.test", wire.HTTP2, wire.Frames{}, func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1) == 1 {
+				wire.StreamOf(r).TurnAway()
+				return
+			}
+			echo(w, r)
+		})
+		got := roundTrip(httpretry.Wrap(annotator{passThrough{s.Pool()}}), request(t.Context(), "POST", s.URL, strings.NewReader("pay")))
+		assert.Equal(t, "pay", got.body, got.err)
+	})
+}
+
+type annotator struct{ passThrough }
+
+func (a annotator) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := a.passThrough.RoundTrip(req)
+	if err != nil {
+		return nil, fmt.Errorf("payments: %w", err)
+	}
+	return resp, nil
+}

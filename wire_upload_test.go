@@ -268,3 +268,49 @@ func TestConnectionWithNoAddresses(t *testing.T) {
 		assert.ErrorIs(t, get(httpretry.Wrap(pool), "http://api.test").err, io.EOF)
 	})
 }
+
+func TestRetryWaitsForASlowSource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		open := func() (io.ReadCloser, error) {
+			return io.NopCloser(lateReader{strings.NewReader("pay"), func() { time.Sleep(5 * time.Second) }}), nil
+		}
+		early := true
+		base := step(func(req *http.Request) (*http.Response, error) {
+			if !early {
+				return play(answer(200)).RoundTrip(req)
+			}
+			early = false
+			go func() { _, _ = io.Copy(io.Discard, req.Body) }()
+			return after(time.Millisecond, answer(503))(req)
+		})
+		req := request(t.Context(), "PUT", testURL, nil)
+		req.Body, _ = open()
+		req.GetBody = open
+		assert.Equal(t, 200, roundTrip(httpretry.Wrap(base), req).status)
+	})
+}
+
+func TestNoReadOfASeekerOutlivesAFailedCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		text := strings.NewReader("pay")
+		body := lateReader{text, func() { time.Sleep(300 * time.Millisecond) }}
+		require.Error(t, roundTrip(httpretry.Wrap(play(answer(200))), request(ctx, "PUT", testURL, body)).err)
+		_, _ = text.Seek(0, io.SeekStart)
+		time.Sleep(time.Minute)
+		assert.Equal(t, 3, text.Len())
+	})
+}
+
+func TestSeekerThatFailsOnCloseIsNotCommitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := wire.New(t).Serve("api.test", wire.HTTP1, echo)
+		text := strings.NewReader("half")
+		body := struct {
+			failsOnClose
+			io.Seeker
+		}{failsOnClose{text}, text}
+		assert.ErrorIs(t, roundTrip(httpretry.Wrap(s.Pool()), request(t.Context(), "PUT", s.URL, body)).err, errBoom)
+	})
+}

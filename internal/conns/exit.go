@@ -2,6 +2,7 @@ package conns
 
 import (
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -24,6 +25,7 @@ const (
 // lock guards it.
 type exit struct {
 	detour   *http.Transport   // pool to use in place of the base transport; nil if there is none
+	base     *http.Transport   // pool that the detour is a clone of
 	replaced []*http.Transport // earlier detours, whose streams may still be running
 	usedAt   time.Time         // when the detour was last taken
 	latest   ID                // connection that net/http chose last; zero if not known
@@ -35,6 +37,7 @@ type exit struct {
 func (r *record) leave(f report, scheme string, route Route) {
 	detour := newDetour(scheme, route)
 	r.mu.Lock()
+	r.exit.base = route.Direct
 	r.exit.leave(f.conn, detour)
 	replaced := r.exit.replaced
 	r.mu.Unlock()
@@ -50,12 +53,16 @@ func (e *exit) leave(conn ID, detour *http.Transport) {
 		}
 		return
 	}
+	e.replace(detour)
+	e.usedAt = time.Now()
+}
+
+func (e *exit) replace(detour *http.Transport) {
 	if e.detour != nil {
 		kept := e.replaced[:min(len(e.replaced), maxReplaced-1)]
 		e.replaced = append([]*http.Transport{e.detour}, kept...)
 	}
 	e.detour = detour
-	e.usedAt = time.Now()
 }
 
 // newDetour returns a pool like the base transport, or nil if a clone would not behave as that does.
@@ -67,6 +74,11 @@ func newDetour(scheme string, route Route) *http.Transport {
 	detour := pool.Clone()
 	if detour.TLSNextProto != nil { // Another package speaks HTTP/2 for the pool, and its connections would be shared.
 		return nil
+	}
+	// A pool that turned HTTP/2 on by itself has made a TLS config which offers it. The
+	// clone takes that config for the user's, and would offer HTTP/2 without speaking it.
+	if detour.TLSClientConfig != nil && slices.Contains(detour.TLSClientConfig.NextProtos, "h2") {
+		detour.ForceAttemptHTTP2 = true
 	}
 	if detour.IdleConnTimeout <= 0 || detour.IdleConnTimeout > idleTimeout {
 		detour.IdleConnTimeout = idleTimeout
@@ -103,9 +115,12 @@ func (e *exit) neededFor() time.Duration {
 }
 
 // takeDetour returns the pool for an attempt that is starting, or nil.
-func (r *record) takeDetour() *http.Transport {
+func (r *record) takeDetour(base *http.Transport) *http.Transport {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if base != r.exit.base { // A test has replaced http.DefaultTransport.
+		r.exit.replace(nil)
+	}
 	r.exit.usedAt = time.Now()
 	return r.exit.detour
 }

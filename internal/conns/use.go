@@ -72,7 +72,7 @@ func (u *Use) Start(ctx context.Context, table *Table, req *http.Request, route 
 	if r == nil {
 		return nil
 	}
-	u.detour = r.takeDetour()
+	u.detour = r.takeDetour(route.Direct)
 	if len(req.Header["Upgrade"]) == 0 && r.takeClose() {
 		req.Close = true
 	}

@@ -139,14 +139,14 @@ func (b *Body) takeParked() (sources []io.ReadCloser) {
 }
 
 // awaitClosedReaders reports whether the readers that are closed have let go of their source in time.
-func (b *Body) awaitClosedReaders() bool {
+func (b *Body) awaitClosedReaders(limit time.Duration) bool {
 	if b == nil {
 		return true
 	}
 	u := b.upload
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return waitUntil(&u.changed, readerGrace, func() bool {
+	return waitUntil(&u.changed, limit, func() bool {
 		return !slices.ContainsFunc(b.readers, func(r *reader) bool { return r.state == closed && r.working > 0 })
 	})
 }

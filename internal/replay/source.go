@@ -108,7 +108,7 @@ type seekingSource struct {
 func newSeekingSource(body io.Closer, seeker io.ReadSeeker, limit, length int64) *seekingSource {
 	s := &seekingSource{seeker: seeker}
 	s.body = body
-	s.recorder.load(io.NopCloser(s), limit, length)
+	s.recorder.load(s, limit, length)
 	return s
 }
 
@@ -118,7 +118,16 @@ func (s *seekingSource) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *seekingSource) intact() bool { return !s.closed.Load() }
+// Close is for the recorder, which has done with the body. If the recording is whole,
+// no Seek will be needed, and an error of the body's Close can still fail the attempt.
+func (s *seekingSource) Close() error {
+	if !s.recorder.intact() {
+		return nil
+	}
+	return s.callersBody.close()
+}
+
+func (s *seekingSource) intact() bool { return s.recorder.intact() || !s.closed.Load() }
 
 var errSeek = errors.New("it did not seek to its start")
 

@@ -228,8 +228,11 @@ func (g *Guard) unsent(err error) bool {
 	switch {
 	case g.phase == silent || g.reached:
 		return false
-	case g.last.conn == nil || g.last.turnedAway:
+	case g.last.turnedAway:
 		return true
+	case g.last.conn == nil:
+		// Behind a wrapper, the hooks may have told of a side request alone.
+		return g.Pool != nil || g.isOrigin(g.sought) || isDialError(err) || neterr.Kind(err) == "proxy"
 	}
 	resendFailed := g.phase == seeking && isDialError(err)
 	return resendFailed && g.Pool != nil && g.fateOf(g.last, nil) == unprocessed

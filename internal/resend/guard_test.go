@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -90,6 +91,12 @@ func newRig(t *testing.T, words string) *rig {
 		a.Pool = &http.Transport{Protocols: new(http.Protocols)}
 		a.Pool.Protocols.SetUnencryptedHTTP2(has("h2c"))
 	}
+	if has("proxy") {
+		a.Pool.Proxy = http.ProxyURL(&url.URL{Host: "proxy.test"})
+	}
+	if has("direct") {
+		a.Pool.Proxy = http.ProxyURL(nil)
+	}
 	if has("own") {
 		a.Resets = &r.resets
 		r.resets.Store(7)
@@ -113,6 +120,7 @@ var scriptErrors = map[string]error{
 	"dial":    &net.OpError{Op: "dial", Err: io.EOF},
 	"proxy":   &net.OpError{Op: "proxyconnect", Err: io.EOF},
 	"read":    &net.OpError{Op: "read", Err: io.EOF},
+	"tunnel":  neterr.ProxyError(503),
 	"eof":     io.EOF,
 }
 
@@ -205,6 +213,11 @@ func TestProofThatNothingWasSent(t *testing.T) {
 	checkRules(t, []rule{
 		{"silence is no proof", "POST unsafe", "error:dial", 0, ""},
 		{"no connection is", "POST unsafe", "ask:api error:dial", 0, "unsent"},
+		{"behind a wrapper, not for another host", "POST unsafe", "ask:auth error:eof", 0, ""},
+		{"unless its dial is what failed", "POST unsafe", "ask:auth error:dial", 0, "unsent"},
+		{"or its tunnel", "POST unsafe", "ask:proxy error:tunnel", 0, "unsent"},
+		{"a pool's proxy is proof", "POST unsafe pool", "ask:proxy error:eof", 0, "unsent"},
+		{"so is the origin behind a wrapper", "POST unsafe", "ask:api error:eof", 0, "unsent"},
 		{"a connection is not", "POST unsafe", "new:a error:eof", 1, ""},
 		{"nor a dial error after an HTTP/1 send", "POST unsafe pool", "old:a ask:api error:dial", 1, ""},
 		{"a dial error after a GOAWAY is", "POST unsafe own h2c", "old:a wrote ask:api error:dial", 1, "unsent"},
@@ -232,10 +245,10 @@ func TestResendsOverHTTP1(t *testing.T) {
 		{"also if the protocol is unknown", "unsafe", "old:a old:b", 1, "stopped closed:b"},
 		{"and stays stopped", "unsafe pool", "old:a old:b old:c", 1, "stopped closed:b closed:c"},
 		{"end after three", "pool", "old:a old:b old:c old:d", 3, "stopped resent closed:d"},
-		{"pass over stale connections for the third", "h1", "idle:a idle:b idle:c idle:d new:e ok", 3, "resent closed:c closed:d"},
-		{"take one that has worked since", "h1", "idle:a idle:b busy:c ok", 3, "resent"},
+		{"pass over stale connections for the third", "pool", "idle:a idle:b idle:c idle:d new:e ok", 3, "resent closed:c closed:d"},
+		{"take one that has worked since", "pool", "idle:a idle:b busy:c ok", 3, "resent"},
 		{"are reported if the protocol is unknown", "PUT Idempotency-Key", "old:a old:b ok", 2, "resent"},
-		{"are not counted if the protocol is unknown", "", "old:a old:b old:c old:d ok", 4, "resent"},
+		{"are not counted behind a wrapper", "h1", "old:a old:b old:c old:d ok", 4, "resent"},
 		{"are not the requests of a layer below", "unsafe h1", "new:a answer new:b answer new:c answer new:d ok", 4, ""},
 	})
 }
@@ -263,9 +276,11 @@ func TestResendsAfterAReset(t *testing.T) {
 		{"of a safe write are reported", "PUT own h2c", "old:a wrote reset new:b ok", 2, "resent"},
 		{"that may be a GOAWAY are reported", "POST unsafe pool h2c", "old:a wrote new:b ok", 2, "resent"},
 		{"also behind a wrapper", "POST unsafe body h2", "old:a wrote new:b ok", 2, "resent"},
-		{"or behind a proxy", "POST unsafe pool h2c", "ask:proxy ask:api got:a wrote ask:proxy got:b ok", 2, "resent"},
+		{"or behind a proxy", "POST unsafe pool h2c proxy", "ask:proxy ask:api got:a wrote ask:proxy got:b ok", 2, "resent"},
 		{"are stopped if GetBody got past us", "POST unsafe pool h2c body", "old:a wrote new:b", 1, "stopped"},
 		{"are ours to make without GetBody", "POST unsafe pool h2c body", "old:a wrote error:refused new:b ok", 2, "again"},
+		{"are not a token fetch", "POST unsafe pool h2c body", "ask:auth got:a wrote new:b ok", 2, ""},
+		{"nor a lookup beside the send", "POST unsafe pool h2c body direct", "old:a wrote ask:dns got:b ok", 2, ""},
 		{"are not a dialer's requests", "POST unsafe pool h2c body", "ask:api ask:dns got:a wrote got:b ok", 0, ""},
 	}
 	if conns.ResendsAfterReset {
@@ -330,6 +345,7 @@ func TestInnerTransportWatchesItsOwnAttempts(t *testing.T) {
 	var inner Guard
 	inner.Start(&outer.guard, &outer.protocols, outer.req, Attempt{})
 	for _, name := range []string{"a", "b"} {
+		outer.hooks.GetConn("api.test:80")
 		outer.offer("old", name)
 	}
 	inner.Finish(nil, io.EOF)

@@ -2,9 +2,12 @@ package resend
 
 import (
 	"net"
+	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/httpretry/httpretry/internal/conns"
 	"github.com/httpretry/httpretry/internal/neterr"
@@ -21,6 +24,7 @@ type send struct {
 	conn       net.Conn // nil if there has been no send
 	protocol   protocol
 	fresh      bool   // the connection had not been used before
+	sought     string // address that the connection was asked for with
 	resets     uint64 // the pool's count of resets when the send began
 	written    bool   // the headers have left; kept only if tracksWrites
 	answered   bool   // a response has begun
@@ -44,7 +48,7 @@ func (g *Guard) fateOf(s send, next net.Conn) fate {
 	switch {
 	case s.turnedAway:
 		return unprocessed
-	case s.answered || (g.shared && !reset):
+	case s.answered || (!reset && (g.shared || g.concernsAnotherHost(s))):
 		return answered
 	case s.protocol == http1 && g.replayable:
 		return dropped
@@ -64,6 +68,22 @@ func (g *Guard) fateOf(s send, next net.Conn) fate {
 		return dropped
 	}
 	return unprocessed
+}
+
+// concernsAnotherHost reports whether s, or the send that follows it, is another request
+// under the same context, such as a token fetch. With a proxy, an address says nothing.
+func (g *Guard) concernsAnotherHost(s send) bool {
+	if g.Pool == nil || (g.isOrigin(s.sought) && g.isOrigin(g.sought)) {
+		return false
+	}
+	if strings.ContainsFunc(g.url.Host, func(r rune) bool { return r >= utf8.RuneSelf }) { // net/http asks for it in punycode.
+		return false
+	}
+	if g.Pool.Proxy == nil {
+		return true
+	}
+	proxy, err := g.Pool.Proxy(&http.Request{URL: g.url, Header: http.Header{}})
+	return proxy == nil && err == nil
 }
 
 func (g *Guard) wroteHeaders() {
@@ -145,7 +165,7 @@ func (g *Guard) endLastSend(next net.Conn) (forbidden bool) {
 	g.doubt = g.doubt || f == uncertain || f == dropped
 
 	switch {
-	case f == unwritten:
+	case f == unwritten || g.Pool == nil: // Behind a wrapper, the sends may be several requests at once.
 	case f == dropped || (last.fresh && f != answered):
 		if g.strikes == 0 {
 			g.struckAt = time.Now()
@@ -172,7 +192,7 @@ func (g *Guard) shouldDecline(info httptrace.GotConnInfo) bool {
 func (g *Guard) beginSend(info httptrace.GotConnInfo, p protocol) {
 	g.phase = sending
 	g.resent = g.doubt
-	g.last = send{conn: info.Conn, protocol: p, fresh: !info.Reused}
+	g.last = send{conn: info.Conn, protocol: p, fresh: !info.Reused, sought: g.sought}
 	if g.Resets != nil {
 		g.last.resets = g.Resets.Load()
 	}
