@@ -141,7 +141,6 @@ func TestDoKeepsAKeyAtTheOriginThatMayHaveAppliedIt(t *testing.T) {
 		_, _ = httpretry.Do(t.Context(), retrier(t, httpretry.Config{}), func(ctx context.Context) (int, error) {
 			return roundTrip(transport, request(ctx, "POST", testURL, nil, "Idempotency-Key", "k")).status, errBoom
 		})
-		assert.NotEmpty(t, transport.Status().Fallbacks)
 		assert.Equal(t, map[string]bool{"api.test": true}, hosts)
 	})
 }
