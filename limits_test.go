@@ -278,3 +278,25 @@ func TestRetriedNotFoundNeedsNoPermit(t *testing.T) {
 		assert.Empty(t, transport.Status().Origins)
 	})
 }
+
+func TestPatientCallsAreNotStarvedByOnesThatAlwaysFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, after(10*time.Millisecond, func(req *http.Request) (*http.Response, error) {
+			if req.URL.RawQuery == "dead" || httpretry.AttemptNumber(req.Context()) == 1 {
+				return answer(503)(req)
+			}
+			return answer(200)(req)
+		}), httpretry.Policy{MaxAttempts: httpretry.Unlimited, MaxElapsed: time.Minute})
+		var calls sync.WaitGroup
+		var lost atomic.Int32
+		every(&calls, time.Second/2, 400, func(i int) {
+			if i%2 == 0 {
+				get(transport, testURL+"?dead")
+			} else if get(transport, testURL).status != 200 {
+				lost.Add(1)
+			}
+		})
+		calls.Wait()
+		assert.Zero(t, lost.Load())
+	})
+}

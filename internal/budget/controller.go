@@ -81,6 +81,7 @@ type run struct {
 	since   time.Time // time of the first failure
 	stalled bool      // one was a timeout that may have come from a queue
 	retried bool      // one was a retry
+	expired int       // calls with many attempts whose time in the queue has ended meanwhile
 }
 
 // An attempt is what the controller needs to know of one request.

@@ -342,3 +342,17 @@ func TestHopeless(t *testing.T) {
 	assert.True(t, r.hopeless(r.now, 2*sec-1))
 	assert.True(t, r.hopeless(r.now.Add(14*sec), Forever))
 }
+
+func TestWaitingCallsAddToTheReserve(t *testing.T) {
+	r := play()
+	r.succeeded(r.now, attempt{retry: 2}, 30)
+	assert.InDelta(t, 40, r.permits, 1e-9)
+	r.trim(20)
+	assert.InDelta(t, 30, r.permits, 1e-9)
+}
+
+func TestOnlyRetriesCountInTheirSuccessRate(t *testing.T) {
+	assert.InDelta(t, 0.6, play(fails(3, Refused), works(1)).retries.successRate, 1e-9)
+	assert.InDelta(t, 0.5625, play(retried(1, sec, Refused)).retries.successRate, 1e-9)
+	assert.InDelta(t, 0.625, play(rescue).retries.successRate, 1e-9)
+}

@@ -18,6 +18,10 @@ type Plan struct {
 	until     time.Time // when the call leaves the queue
 	limit     Limit     // what makes it leave then
 	limitsSet bool      // as in Retry
+
+	// manyAttempts says that the call has more attempts left than the default gives. It has
+	// waited long, so one last retry adds little even to an overload.
+	manyAttempts bool
 }
 
 // A Limit is what keeps a call from its retry. Zero means that nothing does.
@@ -160,6 +164,7 @@ func (t *Ticket) goesAlone(q *queue, r *Retry) bool {
 // admit completes the plan of a call that has no permit, unless a limit stops the call.
 func (t *Ticket) admit(q *queue, r *Retry, p *Plan) Limit {
 	p.limitsSet = r.LimitsSet && t.cfg.FollowsLimits
+	p.manyAttempts = r.Left > shortRun
 	p.MaxQueue, p.limit = t.maxQueue(q, r, p)
 	if !p.limitsSet || t.hadLastChance {
 		// A long wait is not worth beginning if it leaves next to no time to queue.
@@ -249,7 +254,7 @@ func (t *Ticket) Queue(caller Waiter, p Plan) Limit {
 	t.stopWaiting(q)
 	if w.index >= 0 {
 		heap.Remove(&q.waiters, w.index)
-		ok = ok && t.takeLastChance(q, now, p.limitsSet)
+		ok = ok && t.takeLastChance(q, now, &p)
 		q.serve(now)
 	} else {
 		t.holds = w.paid
@@ -262,14 +267,21 @@ func (t *Ticket) Queue(caller Waiter, p Plan) Limit {
 
 // takeLastChance reports whether a call whose time in the queue is up may send its
 // retry all the same. It may once, unless other calls show that the retry would fail.
-func (t *Ticket) takeLastChance(q *queue, now time.Time, limitsSet bool) bool {
+func (t *Ticket) takeLastChance(q *queue, now time.Time, p *Plan) bool {
 	if t.hadLastChance {
 		return false
 	}
 	switch {
-	case limitsSet:
+	case p.limitsSet:
 		probed := now.Sub(q.callers.lastStart) < freshProbe
-		t.hadLastChance = !probed || (!q.inOutage() && q.verdict != harmful)
+		futile := q.inOutage() && !q.run.since.After(t.firstFailure)
+		if p.manyAttempts { // The scouts may all have been calls that can never succeed.
+			q.run.expired++
+			futile = futile && q.run.expired > longRun
+		} else {
+			futile = futile || q.verdict == harmful
+		}
+		t.hadLastChance = !probed || !futile
 	case q.callers.blocked():
 		t.hadLastChance = !q.inOutage()
 	}

@@ -138,24 +138,30 @@ func TestWhoNeedsNoPermit(t *testing.T) {
 }
 
 func TestLastChance(t *testing.T) {
+	set := Plan{limitsSet: true}
+	expired := func(n int) history { return func(r *rig) { r.run.expired = n } }
 	for name, tc := range map[string]struct {
-		history   []history
-		limitsSet bool
-		goes      bool
+		before, since []history // the call's first failure
+		plan          Plan
+		goes          bool
 	}{
-		"none by default":            {nil, false, false},
-		"with set limits":            {[]history{fails(1, Refused)}, true, true},
-		"not while new calls fail":   {[]history{fails(5, Refused)}, true, false},
-		"nor in overload":            {[]history{fails(1, Refused), judged(harmful)}, true, false},
-		"but once they have stopped": {[]history{fails(5, Refused), pass(980 * ms)}, true, true},
-		"in a pool":                  {[]history{workers(5)}, false, true},
-		"but not in its outage":      {[]history{fails(5, Refused), workers(5)}, false, false},
+		"none by default":                {nil, nil, Plan{}, false},
+		"with set limits":                {[]history{fails(1, Refused)}, nil, set, true},
+		"not while new calls fail":       {[]history{fails(1, Refused)}, []history{fails(4, Refused)}, set, false},
+		"unless one has succeeded since": {[]history{fails(5, Refused)}, []history{works(1), fails(5, Refused)}, set, true},
+		"or they have stopped":           {[]history{fails(5, Refused)}, []history{pass(980 * ms)}, set, true},
+		"not in overload":                {[]history{fails(1, Refused), judged(harmful)}, nil, set, false},
+		"unless it has many attempts":    {[]history{fails(1, Refused), judged(harmful)}, nil, Plan{limitsSet: true, manyAttempts: true}, true},
+		"which try a dead origin too":    {[]history{fails(5, Refused), expired(15)}, nil, Plan{limitsSet: true, manyAttempts: true}, true},
+		"until many have":                {[]history{fails(5, Refused), expired(16)}, nil, Plan{limitsSet: true, manyAttempts: true}, false},
+		"in a pool":                      {[]history{workers(5)}, nil, Plan{}, true},
+		"but not in its outage":          {[]history{fails(5, Refused), workers(5)}, nil, Plan{}, false},
 	} {
-		r := play(tc.history...)
+		ticket := Ticket{trouble: &trouble{firstFailure: play(tc.before...).now}}
+		r := play(append(tc.before, tc.since...)...)
 		q := &queue{controller: r.controller}
-		ticket := Ticket{trouble: new(trouble)}
-		assert.Equal(t, tc.goes, ticket.takeLastChance(q, r.now, tc.limitsSet), name)
-		assert.False(t, ticket.takeLastChance(q, r.now, tc.limitsSet), name)
+		assert.Equal(t, tc.goes, ticket.takeLastChance(q, r.now, &tc.plan), name)
+		assert.False(t, ticket.takeLastChance(q, r.now, &tc.plan), name)
 	}
 }
 
