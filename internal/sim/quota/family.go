@@ -155,7 +155,7 @@ func (k Kind) Draw(seed uint64, n int) []Case {
 }
 
 // maxCalls keeps a case quick to play.
-const maxCalls = 8000
+const maxCalls = 1500
 
 type callers int
 
