@@ -356,3 +356,10 @@ func TestOnlyRetriesCountInTheirSuccessRate(t *testing.T) {
 	assert.InDelta(t, 0.5625, play(retried(1, sec, Refused)).retries.successRate, 1e-9)
 	assert.InDelta(t, 0.625, play(rescue).retries.successRate, 1e-9)
 }
+
+func TestEachRescueKeepsTheFewestRetriesFresh(t *testing.T) {
+	late := retried(2, sec, success)
+	r := play(late, pass(20*sec), late, pass(30*sec))
+	assert.True(t, r.retries.tooEarly(r.now, attempt{retry: 1}))
+	assert.False(t, r.retries.tooEarly(r.now, attempt{retry: 2}))
+}

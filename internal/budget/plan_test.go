@@ -401,3 +401,27 @@ func TestWaitingCalls(t *testing.T) {
 		assert.InDelta(t, 500*ms, table.Jitter(sec), float64(51*ms))
 	}
 }
+
+func TestTimeInTheQueueCountsOnce(t *testing.T) {
+	for limitsSet, want := range map[bool]time.Duration{false: 10 * sec, true: 26060 * ms} {
+		onSite(t, fmt.Sprint("limits set: ", limitsSet), func(t *testing.T, s *site) {
+			ticket := s.outage(6, 100*ms)
+			ticket.queued = 5 * sec
+			r := firstRetry()
+			r.Source = Set
+			r.Later = 30 * sec
+			r.LimitsSet = limitsSet
+			p, _ := ticket.Plan(r)
+			assert.Equal(t, want, p.MaxQueue)
+		})
+	}
+	onSite(t, "slow answers take at most half of a deadline", func(t *testing.T, s *site) {
+		ticket := s.outage(6, 100*ms)
+		ticket.queue.latency.success = time.Minute
+		r := firstRetry()
+		r.Source = Set
+		r.Deadline = r.Now.Add(4 * sec)
+		p, _ := ticket.Plan(r)
+		assert.Equal(t, 2*sec, p.MaxQueue)
+	})
+}
