@@ -21,7 +21,7 @@ import (
 
 var (
 	quotaSeed  = flag.Uint64("quota.seed", 7, "seed of the random rate-limited APIs")
-	quotaCases = flag.Int("quota.cases", 12, "how many rate-limited APIs of each kind")
+	quotaCases = flag.Int("quota.cases", 25, "how many rate-limited APIs of each kind")
 )
 
 // quotas plays each client against random rate-limited APIs of every kind.
