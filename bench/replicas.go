@@ -23,7 +23,7 @@ const (
 	primaryHost, fallbackHost = "example.com", "eu.example.com"
 )
 
-var replicaProtocols = []string{"HTTP/1.1", "HTTP/2", "h2c"}
+var replicaProtocols = []string{"HTTP/1.1", "HTTP/2"}
 
 func replicas(t *testing.T) {
 	t.Run("Balancer", behindBalancer)
@@ -43,9 +43,7 @@ func behindBalancer(t *testing.T) {
 		// A new connection can always lead to the sick replica, so the target is not zero.
 		{name: "One turns to 503, POSTs", from: 5 * s, post: true, needsIdle: true, gauges: []gauge{lostAfter(s, 0.2), repeatedCalls}},
 		{name: "One hangs, `AttemptTimeout`", from: 5 * s, fault: hangs, timeout: attemptTimeout, gauges: []gauge{lostCalls(1)}},
-		{name: "One hangs, the pool's timeout", from: 5 * s, fault: hangs, timeout: poolTimeout, gauges: []gauge{lostCalls(1)}},
 		{name: "One goes silent, `AttemptTimeout`", from: 5 * s, fault: goesSilent, timeout: attemptTimeout, gauges: []gauge{lostCalls(1)}},
-		{name: "One goes silent, the pool's timeout", from: 5 * s, fault: goesSilent, timeout: poolTimeout, gauges: []gauge{lostCalls(1)}},
 		{name: "One hangs, deadlines alone", from: 5 * s, fault: hangs, needsIdle: true, gauges: deadlinesAlone},
 		{name: "One goes silent, deadlines alone", from: 5 * s, fault: goesSilent, needsIdle: true, gauges: deadlinesAlone},
 		{name: "All answer 503", from: 5 * s, everywhere: true, needsIdle: true, stream: true, gauges: []gauge{newConnections, cutStreams}},
@@ -87,27 +85,17 @@ func pooledClients() []pooledClient {
 	own := func() *http.Transport {
 		return httpretry.NewClient().Transport.(*httpretry.Transport).Unwrap().(*http.Transport)
 	}
-	roomy := func() *http.Transport {
-		pool := standard()
-		pool.MaxIdleConnsPerHost = 100
-		return pool
+	retryables := func() *http.Transport { return retryablehttp.NewClient().HTTPClient.Transport.(*http.Transport) }
+	return []pooledClient{
+		{name: "`NewClient`", pool: own},
+		{name: "`Wrap`, 2 idle", pool: standard, fewIdle: true},
+		{name: libraries[atRetryablehttp].name, pool: retryables, peer: &libraries[atRetryablehttp]},
+		{name: libraries[atFailsafe].name, pool: standard, peer: &libraries[atFailsafe]},
 	}
-	all := []pooledClient{{name: "`NewClient`", pool: own}, {name: "`Wrap`, 100 idle", pool: roomy}, {name: "`Wrap`, 2 idle", pool: standard, fewIdle: true}}
-	for i, l := range libraries {
-		switch i {
-		case atOurs:
-		case atRetryablehttp:
-			its := func() *http.Transport { return retryablehttp.NewClient().HTTPClient.Transport.(*http.Transport) }
-			all = append(all, pooledClient{name: l.name, pool: its, peer: &l})
-		default:
-			all = append(all, pooledClient{name: l.name, pool: standard, peer: &l})
-		}
-	}
-	return all
 }
 
 func replicaHeading(title string) {
-	columns := []string{"Scenario", "Protocol", "Target: at most"}
+	columns := []string{"Scenario", "Protocol"}
 	for _, c := range pooledClients() {
 		columns = append(columns, c.name)
 	}

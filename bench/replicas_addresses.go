@@ -16,7 +16,7 @@ import (
 // dialer. It listens on 127.0.0.2, which Linux has without being asked.
 func secondAddress(t *testing.T) {
 	dnstest.ResolveTo(t, [4]byte{127, 0, 0, 1}, [4]byte{127, 0, 0, 2})
-	replicaHeading("A name with two addresses; the target is for `NewClient`")
+	replicaHeading("A name with two addresses")
 	for _, tr := range []trial{
 		{name: "The first answers 503", gauges: []gauge{lostCalls(0.2)}},
 		{name: "The first hangs", fault: hangs, timeout: attemptTimeout, gauges: []gauge{lostCalls(1)}},

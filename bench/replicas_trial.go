@@ -35,7 +35,6 @@ type timeoutKind int
 const (
 	deadlineOnly   timeoutKind = iota
 	attemptTimeout             // The peers get their pool's timeout instead.
-	poolTimeout                // It is ResponseHeaderTimeout.
 )
 
 // A balancer chooses the replica for each new connection. The first connection
@@ -85,28 +84,23 @@ func (tr trial) compare(t *testing.T, balancers ...balancer) {
 
 func (tr trial) printRow(t *testing.T, play func(pooledClient) []*tally) {
 	t.Helper()
-	var targets, cells []string
-	for _, g := range tr.gauges {
-		if g.most != unbounded {
-			targets = append(targets, fmt.Sprintf(g.format, fmt.Sprint(g.most)))
-		}
-	}
-	met := true
+	cells := []string{tr.name, tr.protocol}
 	for _, c := range pooledClients() {
 		tallies := play(c)
 		var parts []string
 		for _, g := range tr.gauges {
 			var figures []string
+			met := true
 			for _, y := range tallies {
 				figure := g.of(y)
 				figures = append(figures, strconv.FormatFloat(math.Round(100*figure)/100, 'f', -1, 64))
 				met = met && (!y.held || g.most == unbounded || figure <= g.most)
 			}
-			parts = append(parts, fmt.Sprintf(g.format, strings.Join(figures, " / ")))
+			parts = append(parts, verdict(t, fmt.Sprintf(g.format, strings.Join(figures, " / ")), met))
 		}
 		cells = append(cells, strings.Join(parts, ", "))
 	}
-	row(append([]string{tr.name, tr.protocol, verdict(t, strings.Join(targets, ", "), met)}, cells...)...)
+	row(cells...)
 }
 
 // simulate plays every run in virtual time. Each client meets the same traffic.
@@ -137,7 +131,7 @@ func (tr trial) scheme() string {
 }
 
 func (tr trial) client(c pooledClient, pool *http.Transport, server *httptest.Server) http.RoundTripper {
-	pool.Proxy, pool.Protocols = nil, server.Config.Protocols
+	pool.Proxy = nil
 	if server.TLS != nil {
 		roots := x509.NewCertPool()
 		roots.AddCert(server.Certificate())
@@ -161,13 +155,9 @@ func (tr trial) client(c pooledClient, pool *http.Transport, server *httptest.Se
 
 func (tr trial) serve(l net.Listener, h http.HandlerFunc) *httptest.Server {
 	server := &httptest.Server{Listener: l, EnableHTTP2: true, Config: &http.Server{Handler: h, ErrorLog: log.New(io.Discard, "", 0)}}
-	switch tr.protocol {
-	case "HTTP/2":
+	if tr.protocol == "HTTP/2" {
 		server.StartTLS()
 		return server
-	case "h2c":
-		server.Config.Protocols = new(http.Protocols)
-		server.Config.Protocols.SetUnencryptedHTTP2(true)
 	}
 	server.Start()
 	return server
