@@ -9,19 +9,19 @@
 //
 // It makes four promises.
 //
-// Drop-in: the caller gets what the base transport gave for the last attempt,
-// the same response, whole, or the same error.
-//
 // Never twice by accident: a request that may have taken effect is repeated
 // only when that is safe, and always with the same bytes.
 //
-// Never the cause of an outage: a dead host sees about one request per call,
-// however many processes call it, and backoff leaves a caller half of its
-// deadline. See [Budget].
+// Drop-in: the caller gets what the base transport gave for the last attempt,
+// the same response, whole, or the same error.
 //
-// Nearly free when nothing fails: by default, a GET that succeeds takes no shared
-// lock and starts no goroutine. It pays only for a trace of its connection.
+// Retries that work are free, and a limit that you set is not cut short by one
+// that you did not.
+//
+// Retries that do not work are held back: a busy origin that is down sees little
+// more than its usual load. See [Budget].
 //
 // [New] takes a [Policy] for each host and route, and [WithCall] adjusts a single call.
-// [Do] retries any other operation in the same way.
+// [Do] retries any other operation in the same way. [ReportOf] says why a call was not
+// retried, and so does any program that is run with HTTPRETRY_DEBUG=1.
 package httpretry
