@@ -361,10 +361,19 @@ func TestWhatAPauseTeaches(t *testing.T) {
 		},
 		"another endpoint that is served is no longer held by the first": func(r *rig) {
 			r.pause(time.Minute)
-			r.call(elsewhere).is("sent at 0s").serve()
+			for _, gap := range []time.Duration{sec, 4 * sec} {
+				r.sleep(gap)
+				r.call().refuse(time.Minute)
+			}
+			r.call(elsewhere).is("sent at 5s").serve()
 			r.pause(time.Minute)
 			r.call(unrepeatable).is("waiting")
-			r.call(elsewhere, unrepeatable).is("sent at 0s")
+			r.call(elsewhere, unrepeatable).is("sent at 5s")
+		},
+		"two refusals at one endpoint are not enough for that": func(r *rig) {
+			r.pause(time.Minute)
+			r.call(elsewhere).serve()
+			r.False(r.table.find(r.key).split.Load())
 		},
 		"another endpoint that is refused shares the pause": func(r *rig) {
 			r.pause(time.Minute)
