@@ -28,7 +28,7 @@ type exit struct {
 	base     *http.Transport   // pool that the detour is a clone of
 	replaced []*http.Transport // earlier detours, whose streams may still be running
 	usedAt   time.Time         // when the detour was last taken
-	latest   ID                // connection that net/http chose last; zero if not known
+	latest   connID            // connection that net/http chose last; zero if not known
 	closeDue bool              // the next attempt is to carry Request.Close
 	closedAt time.Time         // when Request.Close was last asked for
 }
@@ -45,10 +45,10 @@ func (r *record) leave(f report, scheme string, route Route) {
 }
 
 // leave takes calls away from conn: through detour, or with Request.Close if that is nil.
-func (e *exit) leave(conn ID, detour *http.Transport) {
+func (e *exit) leave(conn connID, detour *http.Transport) {
 	if detour == nil {
 		// If net/http has moved on to another connection, Close would hit that one.
-		if e.latest == 0 || e.latest == conn {
+		if e.latest == (connID{}) || e.latest == conn {
 			e.askToClose()
 		}
 		return
@@ -100,7 +100,7 @@ func (e *exit) askToClose() {
 }
 
 // sending asks for Close again if a retired connection is still being used.
-func (e *exit) sending(conn ID, retired, closes bool) {
+func (e *exit) sending(conn connID, retired, closes bool) {
 	e.latest = conn
 	if retired && !closes && e.detour == nil && time.Since(e.closedAt) > closingTakes {
 		e.askToClose()

@@ -4,17 +4,22 @@ import (
 	"crypto/tls"
 	"net"
 	"unsafe"
+	"weak"
 )
 
-// An ID tells connections apart without keeping a closed one in memory. A later
-// connection may get the ID of one that is gone.
-type ID uintptr
+// A connID tells connections apart without keeping a closed one in memory.
+type connID = weak.Pointer[byte]
 
-// IDOf returns the address of the value in conn. Comparing the interfaces would panic
+func idOf(conn net.Conn) connID { return weak.Make((*byte)(valueOf(conn))) }
+
+// Same reports whether a and b are one connection.
+func Same(a, b net.Conn) bool { return valueOf(a) == valueOf(b) }
+
+// valueOf returns the address of the value in conn. Comparing the interfaces would panic
 // on some connection types, and calling their methods on others.
-func IDOf(conn net.Conn) ID {
+func valueOf(conn net.Conn) unsafe.Pointer {
 	type iface struct{ methods, value unsafe.Pointer }
-	return ID((*iface)(unsafe.Pointer(&conn)).value)
+	return (*iface)(unsafe.Pointer(&conn)).value
 }
 
 // Socket returns the connection beneath any TLS.

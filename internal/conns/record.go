@@ -40,7 +40,7 @@ type record struct {
 	keep bool // never retire a connection
 
 	mu          sync.Mutex
-	suspects    map[ID]suspect
+	suspects    map[connID]suspect
 	failing     map[endpoint]time.Time // when each endpoint began to fail, if it has not succeeded since
 	addresses   map[string]time.Time   // when each address last failed
 	failedAt    time.Time              // the origin's latest failure
@@ -68,7 +68,7 @@ type suspect struct {
 // A report is how one attempt fared on its connection.
 type report struct {
 	health    Health
-	conn      ID
+	conn      connID
 	address   string // the peer's; empty if unknown
 	endpoint  endpoint
 	fresh     bool            // the connection had not been used before
@@ -80,7 +80,7 @@ type report struct {
 func newRecord(origin string, keep bool) *record {
 	return &record{
 		keep:      keep,
-		suspects:  map[ID]suspect{},
+		suspects:  map[connID]suspect{},
 		failing:   map[endpoint]time.Time{},
 		addresses: map[string]time.Time{},
 		failedAt:  time.Now(),
@@ -177,7 +177,7 @@ func (r *record) noteFailure() time.Time {
 	// A suspect that has not failed for long is closed or idle. If it is used again,
 	// it only has to fail again.
 	for age := forgetAfter; len(r.suspects) >= maxEntries; age /= 2 {
-		maps.DeleteFunc(r.suspects, func(_ ID, s suspect) bool { return now.Sub(s.failedAt) >= age })
+		maps.DeleteFunc(r.suspects, func(_ connID, s suspect) bool { return now.Sub(s.failedAt) >= age })
 	}
 	if len(r.failing) >= maxEntries {
 		clear(r.failing)
@@ -208,22 +208,17 @@ func (r *record) succeeded(f report) {
 	}
 }
 
-func (r *record) isRetired(conn ID) bool {
+func (r *record) isRetired(conn connID) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.suspects[conn].retired
 }
 
-// sending notes that a request, which may carry Close, is about to go to conn.
-func (r *record) sending(conn ID, fresh, exclusive, closes bool) {
+// sending notes that a request, which may carry Close, is about to go to an HTTP/2 connection.
+func (r *record) sending(conn connID, closes bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if fresh {
-		delete(r.suspects, conn) // The ID was that of a connection which is gone.
-	}
-	if !exclusive {
-		r.exit.sending(conn, r.suspects[conn].retired, closes)
-	}
+	r.exit.sending(conn, r.suspects[conn].retired, closes)
 }
 
 // failedAddresses returns the addresses that have lately failed, and when.

@@ -80,7 +80,7 @@ func (r *rig) play(script string) {
 func (r *rig) retired() string {
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(r.conns)) {
-		if record := r.table.find(0); record != nil && record.isRetired(IDOf(r.conns[name])) {
+		if record := r.table.find(0); record != nil && record.isRetired(idOf(r.conns[name])) {
 			names = append(names, name)
 		}
 	}
@@ -166,16 +166,13 @@ func TestKeepRetiresNothing(t *testing.T) {
 	})
 }
 
-func TestNewConnectionDoesNotInheritAnID(t *testing.T) {
+func TestRetiredConnectionIsTurnedDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{exclusive: true}
 		r.play("a:503")
 		u := r.begin("b", "")
-		assert.True(t, u.Retired(httptrace.GotConnInfo{Conn: r.conns["a"], Reused: true}))
-		assert.False(t, u.Retired(httptrace.GotConnInfo{Conn: r.conns["a"]}))
-		r.conns["a"].used = false
-		r.begin("a", "")
-		assert.Empty(t, r.retired())
+		assert.True(t, u.Retired(httptrace.GotConnInfo{Conn: r.conns["a"]}))
+		assert.False(t, u.Retired(httptrace.GotConnInfo{Conn: r.conns["b"]}))
 	})
 }
 
@@ -273,12 +270,12 @@ func TestMemoryIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRecord("", false)
 		for i := range 3 * maxEntries {
-			r.failed(report{health: Misdirected, conn: ID(i), address: fmt.Sprint(i), endpoint: endpoint{path: uint32(i)}})
+			r.failed(report{health: Misdirected, conn: idOf(new(fakeConn)), address: fmt.Sprint(i), endpoint: endpoint{path: uint32(i)}})
 			assert.LessOrEqual(t, max(len(r.suspects), len(r.addresses), len(r.failing)), maxEntries)
 		}
 		var e exit
 		for range 3 * maxReplaced {
-			e.leave(0, new(http.Transport))
+			e.leave(connID{}, new(http.Transport))
 		}
 		assert.Len(t, e.replaced, maxReplaced)
 

@@ -1,6 +1,9 @@
 package conns
 
-import "sync/atomic"
+import (
+	"net"
+	"sync/atomic"
+)
 
 const (
 	// slotBits gives more slots than most programs have HTTP/2 connections.
@@ -17,24 +20,24 @@ const (
 type successes [1 << slotBits]atomic.Uint64
 
 // slot returns where conn's count is kept, and the name that goes with the count.
-func (s *successes) slot(conn ID) (slot *atomic.Uint64, name uint64) {
-	hash := uint64(conn) * fibonacci
+func (s *successes) slot(conn net.Conn) (slot *atomic.Uint64, name uint64) {
+	hash := uint64(uintptr(valueOf(conn))) * fibonacci
 	return &s[hash>>(64-slotBits)], hash &^ countMask
 }
 
-func (s *successes) add(conn ID) {
+func (s *successes) add(conn net.Conn) {
 	slot, name := s.slot(conn)
 	slot.Store(name | (slot.Load()+1)&countMask)
 }
 
 // mark returns a value to give to anySince.
-func (s *successes) mark(conn ID) uint64 {
+func (s *successes) mark(conn net.Conn) uint64 {
 	slot, _ := s.slot(conn)
 	return slot.Load()
 }
 
 // anySince reports whether a call has succeeded on conn since mark was taken.
-func (s *successes) anySince(conn ID, mark uint64) bool {
+func (s *successes) anySince(conn net.Conn, mark uint64) bool {
 	slot, name := s.slot(conn)
 	now := slot.Load()
 	return now != mark && now&^countMask == name

@@ -82,7 +82,7 @@ func (u *Use) Start(ctx context.Context, table *Table, req *http.Request, route 
 // Retired reports whether the HTTP/1 connection that is on offer should be closed unused.
 func (u *Use) Retired(info httptrace.GotConnInfo) bool {
 	r := u.table.find(u.route.Origin)
-	return r != nil && info.Reused && r.isRetired(IDOf(info.Conn))
+	return r != nil && r.isRetired(idOf(info.Conn))
 }
 
 // Sending notes that the request is about to go to a connection. An exclusive
@@ -92,11 +92,12 @@ func (u *Use) Sending(info httptrace.GotConnInfo, exclusive bool) {
 	u.conn = info.Conn
 	u.fresh = !info.Reused
 	u.mu.Unlock()
-	if !exclusive {
-		u.Waiting()
+	if exclusive {
+		return
 	}
+	u.Waiting()
 	if r := u.table.find(u.route.Origin); r != nil {
-		r.sending(IDOf(info.Conn), !info.Reused, exclusive, u.req.Close)
+		r.sending(idOf(info.Conn), u.req.Close)
 	}
 }
 
@@ -106,7 +107,7 @@ func (u *Use) Waiting() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.since = time.Now()
-	u.mark = u.table.successes.mark(IDOf(u.conn))
+	u.mark = u.table.successes.mark(u.conn)
 }
 
 func (u *Use) dialing(address string) {
@@ -139,7 +140,7 @@ func (u *Use) Report(health Health, exclusive bool) {
 		u.reportDial(health)
 	case health == Good:
 		u.reportSuccess(exclusive)
-	case exclusive || !u.table.successes.anySince(IDOf(u.conn), u.mark):
+	case exclusive || !u.table.successes.anySince(u.conn, u.mark):
 		u.reportFailure(health, exclusive)
 	}
 }
@@ -155,7 +156,7 @@ func (u *Use) reportDial(health Health) {
 
 func (u *Use) reportSuccess(exclusive bool) {
 	if !exclusive {
-		u.table.successes.add(IDOf(u.conn))
+		u.table.successes.add(u.conn)
 	}
 	if r := u.table.find(u.route.Origin); r != nil {
 		r.succeeded(u.report(Good, exclusive))
@@ -179,7 +180,7 @@ func (u *Use) reportFailure(health Health, exclusive bool) {
 func (u *Use) report(health Health, exclusive bool) report {
 	return report{
 		health:    health,
-		conn:      IDOf(u.conn),
+		conn:      idOf(u.conn),
 		address:   addressOf(u.conn),
 		endpoint:  endpoint{u.req.Method, origin.HashPath(u.req.URL)},
 		fresh:     u.fresh,

@@ -54,7 +54,7 @@ func (g *Guard) fateOf(s send, next net.Conn) fate {
 		return dropped
 	case s.protocol == http1:
 		return unwritten
-	case conns.IDOf(next) == conns.IDOf(s.conn): // No stream follows a PROTOCOL_ERROR on its connection.
+	case conns.Same(next, s.conn): // No stream follows a PROTOCOL_ERROR on its connection.
 		return unprocessed
 	case s.protocol == unknown && g.replayable && g.Unsafe: // It may have been HTTP/1.
 		return dropped
@@ -156,7 +156,7 @@ func (g *Guard) endLastSend(next net.Conn) (forbidden bool) {
 		return false
 	}
 	g.last = send{}
-	if conns.IDOf(next) != conns.IDOf(last.conn) {
+	if !conns.Same(next, last.conn) {
 		g.refusals = 0
 	}
 	f := g.fateOf(last, next)
