@@ -29,7 +29,7 @@ func (l userLimits) with(own Policy) userLimits {
 
 // limitsSet reports whether the user has said how often or how long the call tries.
 func (c *call) limitsSet() bool {
-	if c.resuming || (c.callCtx != nil && c.callCtx.call.MaxAttempts != 0) {
+	if c.resuming || (c.scope != nil && c.scope.call.MaxAttempts != 0) {
 		return true
 	}
 	return c.policy.set.maxAttempts != 0 || c.outlastsDefaults()

@@ -52,12 +52,16 @@ func (p *policy) classify(a Attempt, rules func(*policy, Attempt) Verdict) outco
 	if d.Verdict == 0 {
 		d.Verdict = rules(p, a)
 	}
-	o := outcome{err: a.Err, transient: d.Verdict == Retry || d.Verdict == RetryNotApplied, wait: max(d.Wait, 0)}
-	o.vetoed = vetoed
-	o.exact = d.Exact
-	o.idempotent = d.Idempotent
-	o.notApplied = d.Verdict == RetryNotApplied
-	o.limit = d.Limit
+	o := outcome{
+		err:        a.Err,
+		transient:  d.Verdict == Retry || d.Verdict == RetryNotApplied,
+		vetoed:     vetoed,
+		notApplied: d.Verdict == RetryNotApplied,
+		idempotent: d.Idempotent,
+		wait:       max(d.Wait, 0),
+		exact:      d.Exact,
+		limit:      d.Limit,
+	}
 	if a.Response != nil {
 		o.status = a.Response.StatusCode
 		o.notApplied = o.notApplied || slices.Contains(p.NotApplied, o.status)

@@ -55,7 +55,7 @@ func (q *quotaGate) survivesRefusal() bool {
 	refusal := outcome{status: http.StatusTooManyRequests}
 	refusal.notApplied = slices.Contains(q.policy.NotApplied, refusal.status)
 	retried := refusal.notApplied || slices.Contains(q.policy.Statuses, refusal.status)
-	return retried && q.attempts+1 < q.maxAttempts && q.sender.safety.allowsRepeat(refusal) && q.upload.Replayable()
+	return retried && q.attempts+1 < q.maxAttempts && q.safety.allowsRepeat(refusal) && q.upload.Replayable()
 }
 
 func (q *quotaGate) Wait(ready <-chan struct{}, d time.Duration) bool {
@@ -65,12 +65,12 @@ func (q *quotaGate) Wait(ready <-chan struct{}, d time.Duration) bool {
 
 func (q *quotaGate) Exempt() bool {
 	current := q.engine.current()
-	return current.others.version != q.policy.version && !current.match(q.sender.req).throttled
+	return current.others.version != q.policy.version && !current.match(q.req).throttled
 }
 
 func (q *quotaGate) Source() throttle.Source {
 	// The source outlives the call, so it keeps only what chooses a policy, and no credential.
-	e, u := q.engine, q.sender.req.URL
+	e, u := q.engine, q.req.URL
 	stub := &http.Request{Method: q.method, URL: &url.URL{Scheme: u.Scheme, Host: u.Host}}
 	if q.policy.route != "" {
 		stub.URL.Path = u.Path

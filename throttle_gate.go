@@ -36,46 +36,46 @@ type gate interface {
 }
 
 // awaitSlot returns when the request may be sent, or once that would be too late.
-func (x *requestCall) awaitSlot() Reason {
-	if x.gate == nil {
+func (rt *roundTrip) awaitSlot() Reason {
+	if rt.gate == nil {
 		return ""
 	}
-	waited := x.waited
-	for !x.gate.acquire() {
-		if reason := x.abandoned(); reason != "" {
+	waited := rt.waited
+	for !rt.gate.acquire() {
+		if reason := rt.abandoned(); reason != "" {
 			return reason
 		}
-		other, ok := x.ruleOutOrigin()
+		other, ok := rt.ruleOutOrigin()
 		if !ok {
 			return ReasonThrottled
 		}
-		x.useOrigin(other)
+		rt.useOrigin(other)
 	}
-	if x.waited > waited && (x.policy.Throttle.MaxWait > 0 || x.policy.set.maxElapsed == 0) {
-		x.retryBy = retryDeadline{} // That wait must not use up MaxElapsed.
+	if rt.waited > waited && (rt.policy.Throttle.MaxWait > 0 || rt.policy.set.maxElapsed == 0) {
+		rt.retryBy = retryDeadline{} // That wait must not use up MaxElapsed.
 	}
 	return ""
 }
 
-func (x *requestCall) mayQueue(last outcome, d time.Duration) bool {
-	return x.gate != nil && (last.blame == blameQuota || x.gate.mayWait(d))
+func (rt *roundTrip) mayQueue(last outcome, d time.Duration) bool {
+	return rt.gate != nil && (last.blame == blameQuota || rt.gate.mayWait(d))
 }
 
 // A quotaGate is the gate of a call with a [Throttle].
 type quotaGate struct {
-	*requestCall
+	*roundTrip
 	key    throttle.Key // key at the request's own origin
 	ticket throttle.Ticket
 }
 
 // newQuotaGate also returns req with its body whole, since the callbacks may read that.
-func newQuotaGate(x *requestCall, req *http.Request) (gate, *http.Request) {
-	settings := x.policy.Throttle
+func newQuotaGate(rt *roundTrip, req *http.Request) (gate, *http.Request) {
+	settings := rt.policy.Throttle
 	var view *inspect.View
 	if replay.HasBody(req.Body) && (settings.Key != nil || settings.Cost != nil || settings.Tokens != nil) {
 		view = inspect.New(req)
 	}
-	q := &quotaGate{requestCall: x, key: x.policy.quotaKey(req, view)}
+	q := &quotaGate{roundTrip: rt, key: rt.policy.quotaKey(req, view)}
 	cost := 1.0
 	if settings.Cost != nil {
 		cost = amountOr(settings.Cost(view.Or(req)), cost)
@@ -85,7 +85,7 @@ func newQuotaGate(x *requestCall, req *http.Request) (gate, *http.Request) {
 		tokens = amountOr(settings.Tokens(view.Or(req)), tokens)
 	}
 	endpoint := throttle.Endpoint{Method: method(req), Path: origin.HashPath(req.URL)}
-	q.ticket = x.transport.quotas.Ticket(q.key, x.policy.quotaConfig(), endpoint, cost, tokens)
+	q.ticket = rt.transport.quotas.Ticket(q.key, rt.policy.quotaConfig(), endpoint, cost, tokens)
 	return q, view.Whole(req)
 }
 
@@ -169,7 +169,7 @@ func (q *quotaGate) acquire() bool {
 func (q *quotaGate) tryAcquire() bool             { return q.next().TryAcquire(q) }
 func (q *quotaGate) mayWait(d time.Duration) bool { return q.next().MayWait(d) }
 func (q *quotaGate) paused(i int) bool            { return q.transport.quotas.Paused(q.keyAt(i)) }
-func (q *quotaGate) fork() gate                   { return &quotaGate{q.requestCall, q.key, q.ticket.Fork()} }
+func (q *quotaGate) fork() gate                   { return &quotaGate{q.roundTrip, q.key, q.ticket.Fork()} }
 func (q *quotaGate) done()                        { q.ticket.Release() }
 
 func (q *quotaGate) observe(o outcome, resp *http.Response) (paces bool) {

@@ -36,7 +36,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 	if err == nil || b.ended.Swap(true) {
 		return n, err
 	}
-	if err != io.EOF && b.watcher != nil && !b.closed.Load() { //nolint:errorlint // Only a bare EOF is a clean end.
+	if err != io.EOF && b.watcher != nil && !b.closed.Load() {
 		b.watcher.BodyFailed(err)
 	}
 	if b.attempt != nil {

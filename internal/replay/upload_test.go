@@ -521,32 +521,32 @@ func TestTrailersBelongToTheirAttempt(t *testing.T) {
 }
 
 func TestWhenTheCallersBodyIsClosed(t *testing.T) {
-	begin := func() (*rig, *stream, *io.PipeWriter) {
-		pipe, w := io.Pipe()
+	begin := func() (*rig, *stream) {
+		pipe, _ := io.Pipe()
 		body := &stream{Reader: pipe}
 		r := newRig(&http.Request{Body: body}, 99)
 		go func() { _, _ = io.Copy(io.Discard, r.req.Body) }()
 		synctest.Wait()
-		return r, body, w
+		return r, body
 	}
 	closes := func(body *stream) int32 {
 		time.Sleep(time.Minute)
 		return body.closes.Load()
 	}
 	synctest.Test(t, func(t *testing.T) {
-		r, body, _ := begin()
+		r, body := begin()
 		r.body.Abort()
 		assert.Zero(t, closes(body), "a retry may need it")
 		r.Finish(true)
 		assert.EqualValues(t, 1, closes(body))
 
-		r, body, _ = begin()
+		r, body = begin()
 		r.Finish(true)
 		assert.Zero(t, closes(body), "the upload may outlast the response's headers")
 		_ = r.req.Body.Close()
 		assert.EqualValues(t, 1, closes(body))
 
-		r, body, _ = begin()
+		r, body = begin()
 		r.body.Cancel()
 		assert.EqualValues(t, 1, closes(body))
 

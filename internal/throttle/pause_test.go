@@ -102,9 +102,9 @@ func TestProbes(t *testing.T) {
 			second.is("sent at 1s")
 		},
 		"a server that has a new allowance is still believed": func(r *rig) {
-			r.call().spend(time.Minute)
+			r.call().spend()
 			r.call().serve()
-			r.call().spend(time.Minute)
+			r.call().spend()
 			r.Equal(time.Minute, r.pausedFor())
 		},
 		"such a call probes if it would fail otherwise": func(r *rig) {
@@ -166,9 +166,9 @@ func TestProbes(t *testing.T) {
 			r.Equal(5*sec, r.pausedFor())
 		},
 		"a server that serves with nothing remaining is no longer believed": func(r *rig) {
-			r.call().spend(time.Minute)
-			r.call().spend(time.Minute)
-			r.call().spend(time.Minute)
+			r.call().spend()
+			r.call().spend()
+			r.call().spend()
 			r.Zero(r.status())
 		},
 	}.check(t)

@@ -151,7 +151,8 @@ func (c *call) answer(a Answer) (paces bool) {
 
 func (c *call) serve() { c.answer(Answer{Result: Served}) }
 
-func (c *call) spend(reset time.Duration) {
+func (c *call) spend() {
+	const reset = time.Minute
 	c.answer(Answer{Result: Served, Quota: ratelimit.Quota{Wait: reset}})
 }
 

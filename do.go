@@ -81,7 +81,7 @@ type task[T any] struct {
 func (t *task[T]) attempt() outcome {
 	before := t.err
 	t.notes.maybeApplied = t.notes.maybeApplied || (t.run != nil && t.run.wrote())
-	t.run = newRun(t.ctx, t.callCtx, t.attempts, t.run)
+	t.run = newRun(t.ctx, t.scope, t.attempts, t.run)
 	var ctx context.Context = &t.run.ctx
 	if t.timeout > 0 {
 		var cancel context.CancelFunc

@@ -19,7 +19,7 @@ type Call struct {
 // for a single call. It reaches the transport through any SDK that passes its
 // context on.
 func WithCall(ctx context.Context, c Call) context.Context {
-	s := newCallContext(ctx, callContextOf(ctx), AttemptNumber(ctx))
+	s := newScope(ctx, scopeOf(ctx), AttemptNumber(ctx))
 	s.call = Call{
 		MaxAttempts:    cmp.Or(c.MaxAttempts, s.call.MaxAttempts),
 		AttemptTimeout: cmp.Or(c.AttemptTimeout, s.call.AttemptTimeout),
@@ -33,53 +33,54 @@ func WithCall(ctx context.Context, c Call) context.Context {
 // [Do], which attempt they are serving: 1, 2 and so on. Where those are nested, it
 // is the attempt of the nearest.
 func AttemptNumber(ctx context.Context) int {
-	if s := callContextOf(ctx); s != nil {
-		return s.nearest
+	if s := scopeOf(ctx); s != nil {
+		return s.attempt
 	}
 	return 1
 }
 
-// A callContext is all that this package keeps in a context, so one lookup finds it.
-type callContext struct {
+// A scope is what [WithCall], [Do] and the retries of outer transports tell the calls made
+// inside them. It is all that this package keeps in a context, so one lookup finds it.
+type scope struct {
 	context.Context
-	call    Call
-	nearest int  // attempt of the nearest layer
-	attempt int  // highest attempt of any enclosing layer
-	run     *run // run of the nearest enclosing Do; nil outside Do
+	call     Call
+	attempt  int  // attempt of the nearest layer
+	retrying bool // some enclosing layer is making a retry
+	run      *run // run of the nearest enclosing Do; nil outside Do
 }
 
-type callContextKey struct{}
+type scopeKey struct{}
 
-func callContextOf(ctx context.Context) *callContext {
-	s, _ := ctx.Value(callContextKey{}).(*callContext)
+func scopeOf(ctx context.Context) *scope {
+	s, _ := ctx.Value(scopeKey{}).(*scope)
 	return s
 }
 
-func newCallContext(ctx context.Context, outer *callContext, attempt int) *callContext {
-	s := new(callContext)
+func newScope(ctx context.Context, outer *scope, attempt int) *scope {
+	s := new(scope)
 	s.init(ctx, outer, attempt)
 	return s
 }
 
-// init makes s a child of ctx, whose own callContext is outer, or nil.
-func (s *callContext) init(ctx context.Context, outer *callContext, attempt int) {
+// init makes s a child of ctx, whose own scope is outer, or nil.
+func (s *scope) init(ctx context.Context, outer *scope, attempt int) {
 	if outer != nil {
 		*s = *outer
 	}
 	s.Context = ctx
-	s.nearest = attempt
-	s.attempt = max(s.attempt, attempt)
+	s.attempt = attempt
+	s.retrying = s.retrying || attempt > 1
 }
 
-func (s *callContext) Value(key any) any {
-	if key == (callContextKey{}) {
+func (s *scope) Value(key any) any {
+	if key == (scopeKey{}) {
 		return s
 	}
 	return s.Context.Value(key)
 }
 
 // attemptTimeout returns the one in force under s, which may be nil.
-func (s *callContext) attemptTimeout(p *policy) time.Duration {
+func (s *scope) attemptTimeout(p *policy) time.Duration {
 	if s == nil {
 		return p.AttemptTimeout
 	}
@@ -87,7 +88,7 @@ func (s *callContext) attemptTimeout(p *policy) time.Duration {
 }
 
 // enclosingRun returns the run of the nearest Do around s, which may be nil.
-func (s *callContext) enclosingRun() *run {
+func (s *scope) enclosingRun() *run {
 	if s == nil {
 		return nil
 	}

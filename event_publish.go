@@ -95,8 +95,8 @@ func endingKind(reason Reason) EventKind {
 }
 
 func (c *call) addToReport(e *ending) {
-	if c.callCtx != nil && c.callCtx.call.Report != nil {
-		c.callCtx.call.Report.add(e)
+	if c.scope != nil && c.scope.call.Report != nil {
+		c.scope.call.Report.add(e)
 	}
 }
 
@@ -165,4 +165,23 @@ func (c *call) host() string {
 		return ""
 	}
 	return c.url.Host
+}
+
+func (c *call) newEnding(last outcome, cause string) *ending {
+	e := &ending{
+		attempts:     c.attempts,
+		waited:       c.waited,
+		maybeApplied: c.notes.maybeApplied,
+		reason:       c.notes.reason,
+		cause:        cause,
+		status:       last.status,
+		named:        last.wait,
+		listed:       c.policy.listsStatus(last.status),
+		conditional:  !isRead(c.method) && isConditional(c.header),
+		underDo:      c.notes.request == nil,
+	}
+	if c.resuming {
+		e.attempts-- // The one that was cut has been counted.
+	}
+	return e
 }

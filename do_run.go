@@ -14,8 +14,8 @@ import (
 // A run is one run of the function given to [Do]. The requests that the function makes
 // tell it what another run would repeat. They tell every enclosing run too.
 type run struct {
-	ctx   callContext // what the function gets
-	outer *run        // run of an enclosing Do; nil if there is none
+	ctx   scope // what the function gets
+	outer *run  // run of an enclosing Do; nil if there is none
 
 	mu        sync.Mutex
 	unsafe    int       // requests that may have had an effect, and must not be repeated
@@ -26,7 +26,7 @@ type run struct {
 }
 
 // newRun begins the run that follows previous, which is nil for the first.
-func newRun(ctx context.Context, outer *callContext, attempt int, previous *run) *run {
+func newRun(ctx context.Context, outer *scope, attempt int, previous *run) *run {
 	r := &run{outer: outer.enclosingRun()}
 	r.ctx.init(ctx, outer, attempt)
 	r.ctx.run = r
@@ -76,12 +76,12 @@ var errNewKey = Permanent(errors.New("httpretry: request not sent: an earlier ru
 
 // joinRun tells any enclosing Do that the request begins, since Do must know of it even
 // while it is under way. It reports whether the request may be sent.
-func (x *requestCall) joinRun() bool {
-	inside := x.callCtx.enclosingRun()
-	if inside == nil || !x.writes() {
+func (rt *roundTrip) joinRun() bool {
+	inside := rt.scope.enclosingRun()
+	if inside == nil || !rt.writes() {
 		return true
 	}
-	write := x.keyedWrite()
+	write := rt.keyedWrite()
 	allowed := true
 	var host string
 	inside.update(func(r *run) {
@@ -89,12 +89,12 @@ func (x *requestCall) joinRun() bool {
 		host = cmp.Or(host, r.keys.hosts[write])
 	})
 	if host != "" {
-		x.stayAt(host)
+		rt.stayAt(host)
 	}
 	inside.update(func(r *run) {
 		r.refused = r.refused || !allowed
 		r.keys.add(write)
-		if x.sender.safety != always {
+		if rt.safety != always {
 			r.unsafe++
 		}
 	})
@@ -102,33 +102,33 @@ func (x *requestCall) joinRun() bool {
 }
 
 // leaveRun tells any enclosing Do how the request ended.
-func (x *requestCall) leaveRun(last outcome) {
-	inside := x.callCtx.enclosingRun()
+func (rt *roundTrip) leaveRun(last outcome) {
+	inside := rt.scope.enclosingRun()
 	if inside == nil {
 		return
 	}
 	// A 307 or 308 says to send the request elsewhere, so it was not applied here.
 	redirected := last.status == http.StatusTemporaryRedirect || last.status == http.StatusPermanentRedirect
-	applied := x.notes.maybeApplied || (x.notes.lastUnknown && !redirected)
-	turnedDown := last.healthy && (last.refused() || redirected) && !x.notes.maybeApplied
-	harmless := last.skipped != "" || turnedDown || !x.unsafeAfter(last)
+	applied := rt.notes.maybeApplied || (rt.notes.lastUnknown && !redirected)
+	turnedDown := last.healthy && (last.refused() || redirected) && !rt.notes.maybeApplied
+	harmless := last.skipped != "" || turnedDown || !rt.unsafeAfter(last)
 	wait := last.wait
-	if last.failed() && !last.transient && x.last.Response != nil {
-		wait = retryAfter(x.last.Response.Header)
+	if last.failed() && !last.transient && rt.last.Response != nil {
+		wait = retryAfter(rt.last.Response.Header)
 	}
 	notBefore := time.Now().Add(wait)
 
 	inside.update(func(r *run) {
-		if x.sender.safety != always {
+		if rt.safety != always {
 			r.unsafe-- // This undoes joinRun.
 		}
 		if !harmless {
 			r.unsafe++
 		}
 		if applied {
-			r.keys.place(x.keyedWrite(), x.notes.host)
-		} else if x.writes() {
-			r.keys.remove(x.keyedWrite())
+			r.keys.place(rt.keyedWrite(), rt.notes.host)
+		} else if rt.writes() {
+			r.keys.remove(rt.keyedWrite())
 		}
 		r.applied = r.applied || applied
 		if notBefore.After(r.notBefore) {
@@ -139,7 +139,7 @@ func (x *requestCall) leaveRun(last outcome) {
 
 // keyedWrite leaves out the query and the body, which may hold a time or a signature
 // that differs from run to run.
-func (x *requestCall) keyedWrite() keyedWrite {
-	req := x.sender.req
-	return keyedWrite{target: x.method + " " + origin.Name(req.URL) + req.URL.Path, key: x.policy.idempotencyKey(req)}
+func (rt *roundTrip) keyedWrite() keyedWrite {
+	req := rt.req
+	return keyedWrite{target: rt.method + " " + origin.Name(req.URL) + req.URL.Path, key: rt.policy.idempotencyKey(req)}
 }

@@ -54,22 +54,22 @@ var reasonNotResumed = map[error]Reason{
 
 // makeResumable wraps the body of resp, if parts of it could be told from parts of
 // any other. The result will say why the download was not resumed.
-func (x *requestCall) makeResumable(resp *http.Response) (why *Reason) {
-	if x.method != http.MethodGet || x.sender.safety != always || x.upload != nil {
+func (rt *roundTrip) makeResumable(resp *http.Response) (why *Reason) {
+	if rt.method != http.MethodGet || rt.safety != always || rt.upload != nil {
 		return nil
 	}
 	whole, span, err := byterange.Begin(resp)
 	if err != nil {
 		return new(reasonNotResumed[err])
 	}
-	ctx, cancel := context.WithCancel(x.ctx)
+	ctx, cancel := context.WithCancel(rt.ctx)
 	d := &download{
-		transport:  x.transport,
+		transport:  rt.transport,
 		ctx:        ctx,
 		cancel:     cancel,
-		maxResumes: x.policy.MaxResumes,
-		link:       link{req: x.sender.req.Clone(ctx), policy: x.policy, origin: x.place.origin},
-		redirects:  x.redirectChain(ctx),
+		maxResumes: rt.policy.MaxResumes,
+		link:       link{req: rt.req.Clone(ctx), policy: rt.policy, origin: rt.place.origin},
+		redirects:  rt.redirectChain(ctx),
 		response:   resp,
 		whole:      whole,
 		start:      span.Start,

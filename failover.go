@@ -25,94 +25,94 @@ type placement struct {
 
 // chooseOrigin decides the URL of the next attempt, and with it the budget and
 // the quota that the attempt draws on.
-func (x *requestCall) chooseOrigin() {
-	f := x.policy.fallbacks
+func (rt *roundTrip) chooseOrigin() {
+	f := rt.policy.fallbacks
 	switch {
 	case f == nil:
-		x.useOrigin(primary)
-	case x.resuming: // Another origin is likely to have another ETag.
-	case x.attempts == 0 && x.sentBackByFallback():
-		x.useOrigin(primary)
-	case x.attempts == 0:
-		canMove := x.sender.safety == always && x.maxAttempts > 1 && !x.upload.Recorded() && !x.isKeyedWrite()
-		x.useOrigin(f.health.First(x.path(), canMove, x.mayUse))
-	case x.doubts(x.place.origin):
-		x.useOrigin(primary)
+		rt.useOrigin(primary)
+	case rt.resuming: // Another origin is likely to have another ETag.
+	case rt.attempts == 0 && rt.sentBackByFallback():
+		rt.useOrigin(primary)
+	case rt.attempts == 0:
+		canMove := rt.safety == always && rt.maxAttempts > 1 && !rt.upload.Recorded() && !rt.isKeyedWrite()
+		rt.useOrigin(f.health.First(rt.path(), canMove, rt.mayUse))
+	case rt.doubts(rt.place.origin):
+		rt.useOrigin(primary)
 	default:
-		x.useOrigin(f.health.Next(x.path(), x.place.origin, x.mayUse))
+		rt.useOrigin(f.health.Next(rt.path(), rt.place.origin, rt.mayUse))
 	}
 }
 
 // sentBackByFallback reports whether the request follows a fallback's redirect to the
 // same resource at the primary, as a standby sends for a write.
-func (x *requestCall) sentBackByFallback() bool {
-	req := x.sender.req
+func (rt *roundTrip) sentBackByFallback() bool {
+	req := rt.req
 	if req.Response == nil || req.Response.Request == nil {
 		return false
 	}
 	from := req.Response.Request.URL
-	return from.RequestURI() == req.URL.RequestURI() && x.policy.fallbacks.indexOf(from.Host) != primary
+	return from.RequestURI() == req.URL.RequestURI() && rt.policy.fallbacks.indexOf(from.Host) != primary
 }
 
 // stayAt keeps the call at the origin with this host, where an earlier run of Do may have applied it.
-func (x *requestCall) stayAt(host string) {
-	if x.policy.fallbacks != nil {
-		x.useOrigin(x.policy.fallbacks.indexOf(host))
-		x.place.pinned = true
+func (rt *roundTrip) stayAt(host string) {
+	if rt.policy.fallbacks != nil {
+		rt.useOrigin(rt.policy.fallbacks.indexOf(host))
+		rt.place.pinned = true
 	}
 }
 
-func (x *requestCall) path() failover.Path {
-	return failover.Path(origin.HashPath(x.sender.req.URL))
+func (rt *roundTrip) path() failover.Path {
+	return failover.Path(origin.HashPath(rt.req.URL))
 }
 
 // useOrigin sends the next attempt to origin i.
-func (x *requestCall) useOrigin(i int) {
-	target := x.sender.req.URL
+func (rt *roundTrip) useOrigin(i int) {
+	target := rt.req.URL
 	if i != primary {
-		fallback := x.policy.fallbacks.origins[i-1]
+		fallback := rt.policy.fallbacks.origins[i-1]
 		target = new(*target)
 		target.Scheme = fallback.Scheme
 		target.Host = fallback.Host
 	}
-	x.place.origin = i
-	x.moveTo(target)
+	rt.place.origin = i
+	rt.moveTo(target)
 }
 
 // mayUse reports whether the call may go to origin i now.
-func (x *requestCall) mayUse(i int) bool {
+func (rt *roundTrip) mayUse(i int) bool {
 	switch {
-	case i != x.place.origin && x.mustStay():
+	case i != rt.place.origin && rt.mustStay():
 		return false
-	case i != primary && x.sender.req.URL.Scheme == "https" && x.policy.fallbacks.origins[i-1].Scheme != "https":
+	case i != primary && rt.req.URL.Scheme == "https" && rt.policy.fallbacks.origins[i-1].Scheme != "https":
 		return false
-	case x.waitFor(i) > 0 || x.doubts(i):
+	case rt.waitFor(i) > 0 || rt.doubts(i):
 		return false
 	}
-	return x.gate == nil || !x.gate.paused(i)
+	return rt.gate == nil || !rt.gate.paused(i)
 }
 
 // mustStay reports whether the call is a keyed write that its origin may have applied.
 // Another origin may not know the key, and would apply the write again.
-func (x *requestCall) mustStay() bool {
-	return (x.notes.maybeApplied || x.notes.lastUnknown || x.place.pinned) && x.isKeyedWrite()
+func (rt *roundTrip) mustStay() bool {
+	return (rt.notes.maybeApplied || rt.notes.lastUnknown || rt.place.pinned) && rt.isKeyedWrite()
 }
 
-func (x *requestCall) isKeyedWrite() bool {
-	return x.writes() && x.policy.idempotencyKey(x.sender.req) != ""
+func (rt *roundTrip) isKeyedWrite() bool {
+	return rt.writes() && rt.policy.idempotencyKey(rt.req) != ""
 }
 
 // avoid keeps the call from the latest attempt's origin for d.
-func (x *requestCall) avoid(d time.Duration) {
-	if x.place.notBefore == nil {
-		x.place.notBefore = map[int]time.Time{}
+func (rt *roundTrip) avoid(d time.Duration) {
+	if rt.place.notBefore == nil {
+		rt.place.notBefore = map[int]time.Time{}
 	}
-	x.place.notBefore[x.place.origin] = time.Now().Add(d)
+	rt.place.notBefore[rt.place.origin] = time.Now().Add(d)
 }
 
 // waitFor returns how much longer the call must keep away from origin i.
-func (x *requestCall) waitFor(i int) time.Duration {
-	until, ok := x.place.notBefore[i]
+func (rt *roundTrip) waitFor(i int) time.Duration {
+	until, ok := rt.place.notBefore[i]
 	if !ok {
 		return 0
 	}
@@ -121,13 +121,13 @@ func (x *requestCall) waitFor(i int) time.Duration {
 
 // ruleOutOrigin keeps the call from its origin for good. It returns another that the
 // call may use, if there is one.
-func (x *requestCall) ruleOutOrigin() (other int, ok bool) {
-	if x.policy.fallbacks == nil || x.resuming {
+func (rt *roundTrip) ruleOutOrigin() (other int, ok bool) {
+	if rt.policy.fallbacks == nil || rt.resuming {
 		return 0, false
 	}
-	x.avoid(math.MaxInt64)
-	for i := range 1 + len(x.policy.fallbacks.origins) {
-		if x.mayUse(i) {
+	rt.avoid(math.MaxInt64)
+	for i := range 1 + len(rt.policy.fallbacks.origins) {
+		if rt.mayUse(i) {
 			return i, true
 		}
 	}
@@ -136,90 +136,90 @@ func (x *requestCall) ruleOutOrigin() (other int, ok bool) {
 
 // rulesFor returns the rules for an attempt that ended with err. A bad certificate or
 // an unknown host rules out the attempt's origin, and is final if no other is left.
-func (x *requestCall) rulesFor(err error) func(*policy, Attempt) Verdict {
-	if x.policy.fallbacks == nil || neterr.Lasting(err) == "" {
+func (rt *roundTrip) rulesFor(err error) func(*policy, Attempt) Verdict {
+	if rt.policy.fallbacks == nil || neterr.Lasting(err) == "" {
 		return httpRules
 	}
-	if _, ok := x.ruleOutOrigin(); !ok {
+	if _, ok := rt.ruleOutOrigin(); !ok {
 		return httpRules
 	}
 	return retryAnyError
 }
 
 // tellFallbacks records how the latest attempt's origin did.
-func (x *requestCall) tellFallbacks(o outcome) {
-	f := x.policy.fallbacks
+func (rt *roundTrip) tellFallbacks(o outcome) {
+	f := rt.policy.fallbacks
 	if f == nil {
 		return
 	}
 	switch {
 	case o.blame == blameNobody:
-		f.health.Served(x.place.origin, x.path())
+		f.health.Served(rt.place.origin, rt.path())
 	case o.blame == blameServer:
-		f.health.Failed(x.place.origin, x.path())
+		f.health.Failed(rt.place.origin, rt.path())
 	case o.healthy:
-		f.health.Answered(x.place.origin)
+		f.health.Answered(rt.place.origin)
 	}
 	if o.wait > 0 {
-		x.avoid(o.wait)
+		rt.avoid(o.wait)
 	}
 }
 
 // doubtFallback makes a fallback's final answer transient, if it is a failure and the primary
 // can still be asked. A replica that lags answers 404, 403 or 412 where the primary would
 // succeed, and one that is read-only or runs other code has failures of its own.
-func (x *requestCall) doubtFallback(o outcome, resp *http.Response) outcome {
+func (rt *roundTrip) doubtFallback(o outcome, resp *http.Response) outcome {
 	switch {
-	case x.place.origin == primary || x.resuming || o.status < http.StatusBadRequest:
+	case rt.place.origin == primary || rt.resuming || o.status < http.StatusBadRequest:
 		return o
 	case o.transient && o.blame != blameRequest: // The origin's health or quota steers this retry.
 		return o
-	case o.status == http.StatusConflict && x.isKeyedWrite(): // The fallback may be applying that key now.
+	case o.status == http.StatusConflict && rt.isKeyedWrite(): // The fallback may be applying that key now.
 		return o
 	case !o.transient && forbidsRetry(resp.Header):
 		return o
-	case x.unsafeAfter(o) || !x.mayReturnToPrimary():
+	case rt.unsafeAfter(o) || !rt.mayReturnToPrimary():
 		return o
 	}
-	x.place.doubted = append(x.place.doubted, x.place.origin)
+	rt.place.doubted = append(rt.place.doubted, rt.place.origin)
 	o.transient = true
 	o.healthy = false
 	return o
 }
 
 // doubts reports whether the call would rather wait for the primary than ask origin i again.
-func (x *requestCall) doubts(i int) bool {
-	return slices.Contains(x.place.doubted, i) && x.mayReturnToPrimary()
+func (rt *roundTrip) doubts(i int) bool {
+	return slices.Contains(rt.place.doubted, i) && rt.mayReturnToPrimary()
 }
 
-func (x *requestCall) mayReturnToPrimary() bool {
-	if x.mustStay() || x.policy.fallbacks.health.Down(primary, x.path()) {
+func (rt *roundTrip) mayReturnToPrimary() bool {
+	if rt.mustStay() || rt.policy.fallbacks.health.Down(primary, rt.path()) {
 		return false
 	}
-	wait := x.waitFor(primary)
-	return wait <= 0 || wait <= x.timeLeft(time.Now())
+	wait := rt.waitFor(primary)
+	return wait <= 0 || wait <= rt.timeLeft(time.Now())
 }
 
 // awaitPrimary lets a call that returns from a fallback finish a wait that the primary named.
-func (x *requestCall) awaitPrimary() Reason {
-	if x.place.doubted == nil || x.place.origin != primary {
+func (rt *roundTrip) awaitPrimary() Reason {
+	if rt.place.doubted == nil || rt.place.origin != primary {
 		return ""
 	}
-	_, reason := x.await(nil, min(x.waitFor(primary), x.timeLeft(time.Now())))
+	_, reason := rt.await(nil, min(rt.waitFor(primary), rt.timeLeft(time.Now())))
 	return reason
 }
 
 // redirectHome makes a fallback's redirect to itself lead to the caller's origin, as a
 // relative one does. http.Client would take it for another site, and drop the credentials.
-func (x *requestCall) redirectHome(resp *http.Response) {
-	if x.place.origin == primary || resp.StatusCode/100 != 3 {
+func (rt *roundTrip) redirectHome(resp *http.Response) {
+	if rt.place.origin == primary || resp.StatusCode/100 != 3 {
 		return
 	}
 	to, err := url.Parse(resp.Header.Get("Location"))
-	if err != nil || to.Scheme != x.url.Scheme || origin.Hash(to) != origin.Hash(x.url) {
+	if err != nil || to.Scheme != rt.url.Scheme || origin.Hash(to) != origin.Hash(rt.url) {
 		return
 	}
-	to.Scheme = x.sender.req.URL.Scheme
-	to.Host = x.sender.req.URL.Host
+	to.Scheme = rt.req.URL.Scheme
+	to.Host = rt.req.URL.Host
 	resp.Header.Set("Location", to.String())
 }

@@ -26,13 +26,13 @@ const maxRedirects = 10
 // other header may be a credential.
 var anonymousHeaders = []string{"Accept", "Accept-Encoding", "Accept-Language", "User-Agent"}
 
-// redirectChain returns the requests that led to x, back to the earliest from which all
+// redirectChain returns the requests that led to rt, back to the earliest from which all
 // are safe to repeat. It returns nil if there are none.
-func (x *requestCall) redirectChain(ctx context.Context) redirectChain {
+func (rt *roundTrip) redirectChain(ctx context.Context) redirectChain {
 	var chain redirectChain
-	for req := x.sender.req; req.Response != nil && len(chain) < maxRedirects; {
+	for req := rt.req; req.Response != nil && len(chain) < maxRedirects; {
 		req = req.Response.Request
-		if req == nil || req.URL == nil || !x.transport.isRepeatableGet(req) {
+		if req == nil || req.URL == nil || !rt.transport.isRepeatableGet(req) {
 			break
 		}
 		chain = append(chain, req.Clone(ctx))
@@ -41,7 +41,7 @@ func (x *requestCall) redirectChain(ctx context.Context) redirectChain {
 		return nil
 	}
 	slices.Reverse(chain)
-	return append(chain, x.sender.req.Clone(ctx))
+	return append(chain, rt.req.Clone(ctx))
 }
 
 // isRepeatableGet reports whether req is a GET without a body, which its policy lets us repeat.
@@ -60,17 +60,17 @@ func (d *download) followRedirects() (link, *http.Response, byterange.Span) {
 	req := d.redirects[0].Clone(d.ctx)
 	for hop := 1; req != nil && hop <= maxRedirects+1; hop++ {
 		asked := d.ask(req)
-		x := d.newResumeCall(req, d.transport.engine.current().match(req))
-		resp, err := x.respond(func() outcome {
-			o := x.start()
-			x.attempts++ // The attempt that was cut counts as the first.
+		rt := d.newResumeCall(req, d.transport.engine.current().match(req))
+		resp, err := rt.respond(func() outcome {
+			o := rt.start()
+			rt.attempts++ // The attempt that was cut counts as the first.
 			return o
 		})
 		if err != nil || resp == nil {
 			break
 		}
 		if resp.StatusCode < http.StatusMultipleChoices {
-			return link{req: req, policy: x.policy, origin: x.place.origin}, resp, asked
+			return link{req: req, policy: rt.policy, origin: rt.place.origin}, resp, asked
 		}
 		attempt.Result{Response: resp}.Discard()
 		req = d.redirects.next(hop, req, resp)

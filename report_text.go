@@ -21,25 +21,6 @@ type ending struct {
 	underDo     bool
 }
 
-func (c *call) newEnding(last outcome, cause string) *ending {
-	e := &ending{
-		attempts:     c.attempts,
-		waited:       c.waited,
-		maybeApplied: c.notes.maybeApplied,
-		reason:       c.notes.reason,
-		cause:        cause,
-		status:       last.status,
-		named:        last.wait,
-		listed:       c.policy.listsStatus(last.status),
-		conditional:  !isRead(c.method) && isConditional(c.header),
-		underDo:      c.notes.request == nil,
-	}
-	if c.resuming {
-		e.attempts-- // The one that was cut has been counted.
-	}
-	return e
-}
-
 // String returns one sentence. It starts in lower case, to fit into an error.
 func (e *ending) String() string {
 	var s strings.Builder
