@@ -177,6 +177,9 @@ func (c *call) newEnding(last outcome, cause string) *ending {
 		status:       last.status,
 		named:        last.wait,
 		listed:       c.policy.listsStatus(last.status),
+		statuses:     c.policy.Statuses,
+		maxElapsed:   c.policy.MaxElapsed,
+		pastDeadline: c.notes.reason == ReasonDeadline && c.abandoned() == ReasonDeadline,
 		conditional:  !isRead(c.method) && isConditional(c.header),
 		underDo:      c.notes.request == nil,
 	}

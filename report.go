@@ -57,7 +57,7 @@ func (r *Report) String() string {
 	case r.failure.reason != "":
 		return r.failure.String()
 	case r.attempts == 0:
-		return "no call has been recorded"
+		return "no call has been recorded; for one that may end without a response, pass a Report to WithCall"
 	}
 	success := ending{attempts: r.attempts, waited: r.waited, maybeApplied: r.maybeApplied}
 	return success.String()

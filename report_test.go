@@ -43,7 +43,7 @@ func TestReportOf(t *testing.T) {
 		assert.Empty(t, responses[2].Header, "the response stays as it was")
 	})
 	for _, foreign := range []*http.Response{nil, {StatusCode: 500}} {
-		assert.Equal(t, "no call has been recorded", httpretry.ReportOf(foreign).String())
+		assert.Contains(t, httpretry.ReportOf(foreign).String(), "no call has been recorded")
 	}
 }
 
@@ -77,7 +77,7 @@ func TestEachReasonNamesWhatCuresIt(t *testing.T) {
 		reason        httpretry.Reason
 		names         string
 	}{
-		"a status":            {"GET", nil, answer(500), policy{}, policy{Statuses: []int{500}}, httpretry.ReasonPermanent, "Policy.Statuses"},
+		"a status":            {"GET", nil, answer(500), policy{}, policy{Statuses: []int{500}}, httpretry.ReasonPermanent, "Policy.Statuses to []int{429, 500, 502, 503, 504}"},
 		"the server's word":   {"GET", nil, answer(503, "X-Should-Retry", "false"), policy{}, policy{Classify: retryAll}, httpretry.ReasonPermanent, "Policy.Classify"},
 		"an error":            {"GET", nil, fail(errBoom), policy{}, policy{Classify: retryAll}, httpretry.ReasonPermanent, "Policy.Classify"},
 		"a POST":              {"POST", nil, answer(429), policy{}, policy{NotApplied: []int{429}}, httpretry.ReasonUnsafe, "Policy.NotApplied"},
@@ -113,7 +113,10 @@ func TestReportOfACallThatItsCallerEnds(t *testing.T) {
 			return report.String()
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		assert.Contains(t, sentence(ctx), "extend the context's deadline")
+		assert.Contains(t, sentence(ctx), "the wait of 9s that the server asked for would leave too little of its time; extend the context's deadline")
+		late, stop := context.WithTimeout(t.Context(), 0)
+		defer stop()
+		assert.Contains(t, sentence(late), "its deadline had passed")
 		cancel()
 		assert.Equal(t, "the call was not sent, because the caller cancelled its context", sentence(ctx))
 		assert.Contains(t, sentence(t.Context(), "X-Stainless-Retry-Count", "1"), "outer layer")

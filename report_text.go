@@ -2,6 +2,7 @@ package httpretry
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -12,13 +13,16 @@ type ending struct {
 	waited       time.Duration
 	maybeApplied bool
 
-	reason      Reason        // empty if the call succeeded
-	cause       string        // as in Event
-	status      int           // of the last attempt; zero without a response
-	named       time.Duration // wait that the server asked for last; zero if none
-	listed      bool          // the policy lists status as transient
-	conditional bool          // the request is a conditional write
-	underDo     bool
+	reason       Reason        // empty if the call succeeded
+	cause        string        // as in Event
+	status       int           // of the last attempt; zero without a response
+	named        time.Duration // wait that the server asked for last; zero if none
+	listed       bool          // the policy lists status as transient
+	statuses     []int         // the policy's Statuses
+	maxElapsed   time.Duration // the policy's MaxElapsed
+	conditional  bool          // the request is a conditional write
+	pastDeadline bool          // the caller's deadline had passed
+	underDo      bool
 }
 
 // String returns one sentence. It starts in lower case, to fit into an error.
@@ -63,9 +67,12 @@ func (e *ending) why() string {
 	case ReasonNested:
 		return "it is itself a retry by an outer layer; raise that layer's attempts, or turn its retries off and set Policy.MaxAttempts"
 	case ReasonElapsed:
-		return e.nextWait() + " would pass Policy.MaxElapsed; raise that, or use preset.Patient"
+		return fmt.Sprintf("%s would pass Policy.MaxElapsed, which is %v; raise that, or pass a longer time to preset.Patient", e.nextWait(), e.maxElapsed)
 	case ReasonDeadline:
-		return "it had no time left; extend the context's deadline, or Client.Timeout"
+		if e.pastDeadline {
+			return "its deadline had passed; extend the context's deadline, or Client.Timeout"
+		}
+		return e.nextWait() + " would leave too little of its time; extend the context's deadline, or Client.Timeout"
 	case ReasonBudget:
 		return "the retry budget allowed no retry in time; raise Policy.Budget.MaxWait, or use preset.Patient"
 	case ReasonThrottled:
@@ -83,7 +90,10 @@ func (e *ending) whyPermanent() string {
 	case e.listed:
 		return "the server or Policy.Classify said not to retry; Policy.Classify can overrule the server"
 	}
-	return "that is not a transient status; add it to Policy.Statuses if it is one at this server"
+	// The whole list is spelled out, since setting Statuses replaces the defaults.
+	statuses := append(slices.Clone(e.statuses), e.status)
+	slices.Sort(statuses)
+	return fmt.Sprintf("that status is not retried; if it is transient at this server, set Policy.Statuses to %#v", statuses)
 }
 
 func (e *ending) whyUnsafe() string {
