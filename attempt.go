@@ -11,7 +11,8 @@ import (
 	"github.com/httpretry/httpretry/internal/neterr"
 )
 
-// ErrAttemptTimeout is returned when the last attempt passed AttemptTimeout.
+// ErrAttemptTimeout is returned when the last attempt passed AttemptTimeout, or
+// the limit that our own pool puts on a call with no timeout and no deadline.
 // It is a timeout to [os.IsTimeout] and [net.Error], but it is not
 // [context.DeadlineExceeded], since the caller's deadline has not passed.
 var ErrAttemptTimeout = attempt.ErrTimeout

@@ -111,7 +111,7 @@ const (
 	ReasonNested    Reason = "nested"    // the call is itself a retry, by an outer layer
 	ReasonElapsed   Reason = "elapsed"   // the wait would pass MaxElapsed
 	ReasonDeadline  Reason = "deadline"  // the caller's deadline has passed, or would
-	ReasonBudget    Reason = "budget"    // no permit came in time
+	ReasonBudget    Reason = "budget"    // no permit came in time, or the transport had no room for the call to wait
 	ReasonThrottled Reason = "throttled" // the wait for the rate limit would be too long
 	ReasonCanceled  Reason = "canceled"  // the caller cancelled
 )

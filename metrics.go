@@ -8,7 +8,7 @@ import (
 )
 
 // Metrics are the counts of one policy since its [Transport] or [Retrier] was made.
-// All but Waiting move when a call ends. Package promretry exports them.
+// All but Waiting and BodyFailures move when a call ends. Package promretry exports them.
 type Metrics struct {
 	// Each call is of one kind. See [Event.CallKind].
 	SuccessfulWithoutRetry, SuccessfulWithRetry int64

@@ -33,7 +33,7 @@ func HashPath(u *url.URL) uint32 {
 			hash = (hash ^ uint32(segment[i])) * fnvPrime
 		}
 	}
-	// Callers keep only the low bits, which FNV mixes least.
+	// The budget keeps only the low bits, which FNV mixes least.
 	return hash ^ hash>>16
 }
 
