@@ -28,11 +28,12 @@ type Event struct {
 	// it is "budget" or "throttle".
 	Cause string
 
-	// Wait is the one that begins, for [EventRetry]; an adaptive one may end early.
-	// It is zero after an [EventWaiting], as the retry then goes at once. For that
-	// event, it is the most that the call will wait for the budget, or how long
-	// it expects to wait for the throttle.
-	// When a call ends, it is all the time that the call spent waiting.
+	// Wait depends on the kind of event:
+	//   - [EventRetry]: the wait that begins, which may end early if it is adaptive.
+	//     It is zero after an [EventWaiting], as the retry then goes at once.
+	//   - [EventWaiting]: the most that the call will wait for the budget, or how
+	//     long it expects to wait for the throttle.
+	//   - The end of a call: all the time that the call spent waiting.
 	Wait time.Duration
 
 	// Retries has the cause of each retry that was sent, when a call ends.
@@ -84,8 +85,8 @@ type EventKind string
 const (
 	EventRetry      EventKind = "retry"       // a retry has been granted, and is due after Wait
 	EventSuccess    EventKind = "success"     // the call ended with a status below 400
-	EventGaveUp     EventKind = "gave_up"     // it ran out of attempts, time or budget, or was cancelled
-	EventNotRetried EventKind = "not_retried" // it met a failure that must not be retried
+	EventGaveUp     EventKind = "gave_up"     // the call ran out of attempts, time or budget, or was cancelled
+	EventNotRetried EventKind = "not_retried" // the call met a failure that must not be retried
 
 	EventBodyFailed EventKind = "body_failed" // the response body broke or stalled, after the call had succeeded
 
@@ -95,7 +96,7 @@ const (
 	EventOriginUp   EventKind = "origin_up"   // something has succeeded there again
 
 	EventStoreDown EventKind = "store_down" // the throttle's Store failed, and calls go on without it
-	EventStoreUp   EventKind = "store_up"   // it is in use again
+	EventStoreUp   EventKind = "store_up"   // the Store is in use again
 )
 
 // Reason says why a call was not tried again.
@@ -106,7 +107,7 @@ type Reason string
 const (
 	ReasonPermanent Reason = "permanent" // the failure is not transient
 	ReasonUnsafe    Reason = "unsafe"    // the request may have taken effect
-	ReasonBody      Reason = "body"      // its body cannot be sent again
+	ReasonBody      Reason = "body"      // the request's body cannot be sent again
 	ReasonAttempts  Reason = "attempts"  // MaxAttempts were made
 	ReasonNested    Reason = "nested"    // the call is itself a retry, by an outer layer
 	ReasonElapsed   Reason = "elapsed"   // the wait would pass MaxElapsed
@@ -118,8 +119,8 @@ const (
 
 // These come only with [EventBodyFailed], and say why a download was not resumed.
 const (
-	ReasonNoValidator Reason = "no_validator" // it has no strong ETag or date
-	ReasonNoRanges    Reason = "no_ranges"    // its length is unknown, it was decompressed, or the server sends no ranges
+	ReasonNoValidator Reason = "no_validator" // the response has no strong ETag or date
+	ReasonNoRanges    Reason = "no_ranges"    // the length is unknown, the body was decompressed, or the server sends no ranges
 	ReasonChanged     Reason = "changed"      // the server now has other content
 )
 

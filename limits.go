@@ -73,7 +73,7 @@ func (c *call) deadlineForRetry(last outcome, now time.Time) retryDeadline {
 	pauseCovered := p.throttled && last.rateLimited() && p.Throttle.MaxWait > defaults.MaxElapsed
 	yields := pauseCovered || c.limitsSet() || p.set.maxWait > defaults.Budget.MaxWait
 	if p.set.maxElapsed != 0 || !yields {
-		c.timeLeft(now)
+		c.timeLeft(now) // This sets retryBy, if it is not yet set.
 		return c.retryBy
 	}
 	c.retryBy = retryDeadline{} // A wait in the throttle counts afresh.
@@ -112,8 +112,8 @@ type patience struct {
 }
 
 const (
-	// handlerPatience is that of a call made while serving a request. Its caller has
-	// a client of its own waiting, and holds a connection and a goroutine meanwhile.
+	// handlerPatience is the patience of a call made while serving a request. Its caller
+	// has a client of its own waiting, and holds a connection and a goroutine meanwhile.
 	handlerPatience = 2 * time.Second
 
 	// maxHandlerTime is the longest deadline that a request being served is likely to

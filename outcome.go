@@ -178,7 +178,7 @@ func (o outcome) finalCause(reason Reason) string {
 	switch cause := o.cause(); {
 	case o.status == 0 && reason == ReasonCanceled:
 		return "canceled"
-	case marked && !errors.Is(o.err, errMismatch): // That one is ours, and not the user's.
+	case marked && !errors.Is(o.err, errMismatch): // We marked errMismatch as permanent, and the user did not.
 		return causePermanent
 	case cause != causeOther:
 		return cause

@@ -59,16 +59,16 @@ func listOr[E int | string](own, inherited []E) []E {
 // A policy is a Policy with every field settled. It never changes.
 type policy struct {
 	Policy
-	key       string     // key in Config.Hosts
-	route     string     // key in Routes; empty for a host's own policy
-	fallbacks *fallbacks // nil if there are none
-	ownQuota  bool       // a route with a Throttle.Rate of its own, which shares no quota with its host
-	routes    *routeSet  // nil if there are none
-	resolved  sync.Map   // policies derived from this one, by route pattern or restrictedBy
-	throttled bool
+	key       string                                                // key in Config.Hosts
+	route     string                                                // key in Routes; empty for a host's own policy
+	fallbacks *fallbacks                                            // nil if there are none
+	ownQuota  bool                                                  // a route with a Throttle.Rate of its own, which shares no quota with its host
+	routes    *routeSet                                             // nil if there are none
+	resolved  sync.Map                                              // policies derived from this one, by route pattern or restrictedBy
+	throttled bool                                                  // calls go through a Throttle
 	newGate   func(*roundTrip, *http.Request) (gate, *http.Request) // nil for the built-in policy
 	budget    budget.Config
-	set       userLimits
+	set       userLimits      // the limits that the user has set, without the defaults
 	store     *throttle.Guard // nil without a Store
 	meters    *meters
 	version   uint64 // of the whole set of policies; a later set has a higher one

@@ -20,11 +20,11 @@ type roundTrip struct {
 	req        *http.Request // the caller's, which must not be changed
 	safety     safety
 	upload     *replay.Upload  // nil if the request has no body
-	last       attempt.Result  // of the latest attempt
+	last       attempt.Result  // result of the latest attempt
 	gate       gate            // nil without a throttle
-	place      placement       // among the fallbacks
+	place      placement       // where the call stands among the primary and its fallbacks
 	notResumed *Reason         // why a broken download was not resumed; nil if that was not asked for
-	first      attempt.Attempt // kept here to save an allocation
+	first      attempt.Attempt // the first attempt, kept here to save an allocation
 }
 
 // newRoundTrip takes over the body of req.
@@ -64,7 +64,8 @@ func (rt *roundTrip) do() (*http.Response, error) {
 	return resp, err
 }
 
-// respond runs the loop, which first begins, and returns the result of the last attempt.
+// respond runs the loop, and returns the result of the last attempt. The function
+// first makes the first attempt.
 func (rt *roundTrip) respond(first func() outcome) (*http.Response, error) {
 	handedOver := false
 	defer func() {

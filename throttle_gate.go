@@ -13,7 +13,8 @@ import (
 )
 
 // A gate decides when each attempt of one call may be sent. It is all that the
-// retry loop knows of the throttle, so a program that sets no policies does not link that.
+// retry loop knows of the throttle, so a program that sets no policies does not link
+// package throttle.
 type gate interface {
 	// acquire reports whether the attempt got a slot in time. It may move the call
 	// to another origin, if the quota at its own is paused.

@@ -10,8 +10,8 @@ import (
 // QuotaStatus is the state of one quota that its [Throttle] holds back.
 type QuotaStatus struct {
 	Origin      string    // "host:port" of the call that was first held back
-	Policy      string    // that call's Policy.Name
-	Since       time.Time // when that was
+	Policy      string    // Policy.Name of the call that was first held back
+	Since       time.Time // when a call was first held back
 	PausedUntil time.Time // zero if there is no pause
 	Rate        float64   // stated or learned, in units a second; zero if there is none
 	Waiting     int       // calls in the queue
@@ -35,8 +35,8 @@ func (t *Transport) quotaStatus() []QuotaStatus {
 // own process's throttle.
 type StoreStatus struct {
 	Policy string    // Name of the policy whose call found it down
-	Since  time.Time // when that was
-	Cause  string    // of that failure, as in [Event]
+	Since  time.Time // when the Store was found down
+	Cause  string    // cause of the failure, as in [Event]
 }
 
 // storeStatus lists the Stores that are down, the one that failed first at the top.

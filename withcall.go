@@ -79,7 +79,7 @@ func (s *scope) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// attemptTimeout returns the one in force under s, which may be nil.
+// attemptTimeout returns the AttemptTimeout in force under s, which may be nil.
 func (s *scope) attemptTimeout(p *policy) time.Duration {
 	if s == nil {
 		return p.AttemptTimeout

@@ -30,9 +30,9 @@ type Settings struct {
 	Request *http.Request  // the caller's, which is not changed
 	URL     *url.URL       // where this attempt goes
 	Upload  *replay.Upload // nil if the request has no body
-	Retry   bool           // it is not the call's first attempt
-	Unsafe  bool           // it must not be sent again once it may have been applied
-	Writes  bool           // it may have an effect
+	Retry   bool           // the call has made an attempt before
+	Unsafe  bool           // the request must not be sent again once it may have been applied
+	Writes  bool           // the request may have an effect
 
 	Timeout      time.Duration // for the response's headers
 	StallTimeout time.Duration // for each Read of the response's body
@@ -159,7 +159,7 @@ func (a *Attempt) roundTrip() (*http.Response, error) {
 	}
 }
 
-// sleep reports whether the attempt has lasted for d.
+// sleep waits for d. It reports false if the attempt was cancelled first.
 func (a *Attempt) sleep(d time.Duration) bool {
 	if d <= 0 {
 		return true

@@ -44,7 +44,7 @@ type record struct {
 	failing     map[endpoint]time.Time // when each endpoint began to fail, if it has not succeeded since
 	addresses   map[string]time.Time   // when each address last failed
 	failedAt    time.Time              // the origin's latest failure
-	succeededAt time.Time              // its latest success; zero if there was none since the record was made
+	succeededAt time.Time              // the origin's latest success; zero if there was none since the record was made
 	recoveredAt time.Time              // the latest success on a connection that was a suspect
 	tokens      float64                // as of failedAt
 	retired     Retirements
@@ -72,9 +72,9 @@ type report struct {
 	address   string // the peer's; empty if unknown
 	endpoint  endpoint
 	fresh     bool            // the connection had not been used before
-	exclusive bool            // it speaks HTTP/1
+	exclusive bool            // the connection speaks HTTP/1
 	since     time.Time       // when the attempt began to wait on it; zero for HTTP/1
-	detour    *http.Transport // pool that it belongs to; nil for the base transport's
+	detour    *http.Transport // pool that the connection belongs to; nil for the base transport's
 }
 
 func newRecord(origin string, keep bool) *record {

@@ -18,12 +18,12 @@ type Health int
 // The values of Health.
 const (
 	Unknown     Health = iota // the outcome says nothing of the server
-	Good                      // it gave a final answer that is no 5xx
+	Good                      // the server gave a final answer that is no 5xx
 	Lost                      // the connection broke, or was never made
-	Failed                    // it gave a status that is retried, or reset the stream
-	Late                      // it outlasted the caller's deadline
-	Hung                      // it outlasted a timeout
-	Misdirected               // it answered 421, so it is the wrong server
+	Failed                    // the server gave a status that is retried, or reset the stream
+	Late                      // the attempt outlasted the caller's deadline
+	Hung                      // the attempt outlasted a timeout
+	Misdirected               // the server answered 421, so it is the wrong server
 )
 
 // Route is what a [Use] needs to know besides the request.

@@ -18,7 +18,7 @@ import (
 const (
 	// maxWhole is the longest stated length at which a body may be copied whole. An
 	// SDK that wraps its bodies hides that they are in memory, and may write the
-	// model after a prompt's photos. It holds a dozen of those.
+	// model after a prompt's photos. The limit allows for a dozen photos.
 	maxWhole = 64 << 20
 	// maxStart is about how much may be copied of a longer body, or of one of unknown
 	// length. It holds a quarter of a million tokens of text.

@@ -51,7 +51,7 @@ func (m *Memory) Release(u *Upload, resp *http.Response) {
 type charge struct {
 	memory  *Memory // nil if the recording is not counted
 	bytes   int64
-	sending bool // it is an upload in flight
+	sending bool // the recording is of an upload in flight
 }
 
 // allows reports whether the recording may grow to size.

@@ -19,12 +19,12 @@ import (
 type Attempt struct {
 	Origin uint64          // hash of the request's origin
 	Pool   *http.Transport // pool that sends it; nil if the base transport hides what it does
-	Resets *atomic.Uint64  // that pool's count of PROTOCOL_ERROR resets; nil if it keeps none
+	Resets *atomic.Uint64  // Pool's count of PROTOCOL_ERROR resets; nil if it keeps none
 	Cancel context.CancelCauseFunc
 	Body   Body
 	Conns  Conns
-	Unsafe bool // it must not be sent again once it may have been applied
-	Writes bool // the caller is told if it may have arrived twice
+	Unsafe bool // the request must not be sent again once it may have been applied
+	Writes bool // the caller is told if the request may have arrived twice
 }
 
 // Body is an attempt's request body. It stands for a missing body too.
@@ -69,7 +69,7 @@ type Guard struct {
 	shared   bool      // a dialer's own requests call the hooks too
 	reached  bool      // a send before last is not proved to have had no effect
 	doubt    bool      // a send before last may well have been applied
-	resent   bool      // another send has followed that one
+	resent   bool      // a send has followed one that may well have been applied
 }
 
 // A phase is where the attempt stands with its connection.
@@ -200,8 +200,8 @@ func (g *Guard) Again(err error) (wait time.Duration, ok bool) {
 // Findings are what a [Guard] has learned.
 type Findings struct {
 	Unsent    bool // the request provably had no effect
-	Resent    bool // it was sent again after it may have been applied
-	Exclusive bool // its connection speaks HTTP/1
+	Resent    bool // the request was sent again after it may have been applied
+	Exclusive bool // the request's connection speaks HTTP/1
 }
 
 // Finish ends the watch, with what the base transport returned.

@@ -35,7 +35,7 @@ type send struct {
 type fate int
 
 const (
-	answered    fate = iota // it got its response, and a layer below makes another request
+	answered    fate = iota // the send got its response, and a layer below makes another request
 	unprocessed             // the server did not act on it
 	unwritten               // HTTP/1 wrote nothing, unless a layer below has added a key
 	uncertain               // a GOAWAY, a refusal or a reset, and nothing says which
