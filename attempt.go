@@ -19,13 +19,18 @@ var ErrAttemptTimeout = attempt.ErrTimeout
 
 // attempt drops the last result, and makes the next attempt.
 func (rt *roundTrip) attempt() outcome {
-	rt.last.Discard()
-	rt.last = attempt.Result{}
+	rt.dropLast()
 	if rt.hedgeable() {
 		return rt.hedged()
 	}
 	rt.last = rt.newAttempt(rt.req, rt.url).Send()
 	return rt.classify(rt.last, rt.attempts)
+}
+
+// dropLast closes the last attempt's response, and forgets its result.
+func (rt *roundTrip) dropLast() {
+	rt.last.Discard()
+	rt.last = attempt.Result{}
 }
 
 // newAttempt readies the latest attempt, to send req to a URL.

@@ -126,10 +126,7 @@ type attemptsError struct {
 }
 
 func (e *attemptsError) Error() string {
-	count := fmt.Sprintf("after %d attempts", e.attempts)
-	if e.attempts == 1 {
-		count = "after 1 attempt"
-	}
+	count := afterAttempts(e.attempts)
 	switch {
 	case e.canceled == nil:
 		return fmt.Sprintf("%s: %v", count, e.last)

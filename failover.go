@@ -122,12 +122,24 @@ func (rt *roundTrip) waitFor(i int) time.Duration {
 // ruleOutOrigin keeps the call from its origin for good. It returns another that the
 // call may use, if there is one.
 func (rt *roundTrip) ruleOutOrigin() (other int, ok bool) {
-	if rt.policy.fallbacks == nil || rt.resuming {
+	if !rt.hasOtherOrigins() {
 		return 0, false
 	}
 	rt.avoid(math.MaxInt64)
+	return rt.otherOrigin()
+}
+
+// hasOtherOrigins reports whether the call has fallbacks. A resume has none, since another
+// origin is likely to have another ETag.
+func (rt *roundTrip) hasOtherOrigins() bool { return rt.policy.fallbacks != nil && !rt.resuming }
+
+// otherOrigin returns an origin that the call could use in place of its present one.
+func (rt *roundTrip) otherOrigin() (other int, ok bool) {
+	if !rt.hasOtherOrigins() {
+		return 0, false
+	}
 	for i := range 1 + len(rt.policy.fallbacks.origins) {
-		if rt.mayUse(i) {
+		if i != rt.place.origin && rt.mayUse(i) {
 			return i, true
 		}
 	}

@@ -42,11 +42,15 @@ func (e *ending) String() string {
 	return s.String()
 }
 
-func (e *ending) effort() string {
-	effort := fmt.Sprintf("after %d attempts", e.attempts)
-	if e.attempts == 1 {
-		effort = "after 1 attempt"
+func afterAttempts(n int) string {
+	if n == 1 {
+		return "after 1 attempt"
 	}
+	return fmt.Sprintf("after %d attempts", n)
+}
+
+func (e *ending) effort() string {
+	effort := afterAttempts(e.attempts)
 	if e.waited > 0 {
 		effort += fmt.Sprintf(" and %v of waiting", roundWait(e.waited))
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/httpretry/httpretry/internal/attempt"
 	"github.com/httpretry/httpretry/internal/byterange"
 	"github.com/httpretry/httpretry/internal/origin"
+	"github.com/httpretry/httpretry/internal/replay"
 )
 
 // A download often comes from a signed link, to which http.Client was redirected. The
@@ -46,7 +47,7 @@ func (rt *roundTrip) redirectChain(ctx context.Context) redirectChain {
 
 // isRepeatableGet reports whether req is a GET without a body, which its policy lets us repeat.
 func (t *Transport) isRepeatableGet(req *http.Request) bool {
-	if method(req) != http.MethodGet || (req.Body != nil && req.Body != http.NoBody) {
+	if method(req) != http.MethodGet || replay.HasBody(req.Body) {
 		return false
 	}
 	p := t.engine.current().match(req)

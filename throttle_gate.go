@@ -130,7 +130,7 @@ func amountOr(amount, fallback float64) float64 {
 
 // keyAt returns the call's key at origin i. A fallback has a quota of its own.
 func (q *quotaGate) keyAt(i int) throttle.Key {
-	if i == 0 {
+	if i == primary {
 		return q.key
 	}
 	return q.key.Within(origin.Name(q.policy.fallbacks.origins[i-1]))
@@ -140,19 +140,6 @@ func (q *quotaGate) keyAt(i int) throttle.Key {
 func (q *quotaGate) next() *throttle.Ticket {
 	q.ticket.MoveTo(q.keyAt(q.place.origin))
 	return &q.ticket
-}
-
-// otherOrigin returns an origin that the call could use in place of its present one.
-func (q *quotaGate) otherOrigin() (i int, ok bool) {
-	if q.policy.fallbacks == nil || q.resuming {
-		return 0, false
-	}
-	for i := range 1 + len(q.policy.fallbacks.origins) {
-		if i != q.place.origin && q.mayUse(i) {
-			return i, true
-		}
-	}
-	return 0, false
 }
 
 func (q *quotaGate) acquire() bool {
