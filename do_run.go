@@ -22,7 +22,7 @@ type run struct {
 	applied   bool      // a write, safe or not, may have been applied
 	notBefore time.Time // a server asked for no request until then
 	keys      keyLedger
-	refused   bool // a write was not sent, because it had a new key
+	newKey    bool // a write was not sent, because it had a new key
 }
 
 // newRun begins the run that follows previous, which is nil for the first.
@@ -62,7 +62,7 @@ func (r *run) wrote() bool {
 func (r *run) changedKey() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.refused
+	return r.newKey
 }
 
 // namedWait returns what is left of the longest wait that a server named.
@@ -92,7 +92,7 @@ func (rt *roundTrip) joinRun() bool {
 		rt.stayAt(host)
 	}
 	inside.update(func(r *run) {
-		r.refused = r.refused || !allowed
+		r.newKey = r.newKey || !allowed
 		r.keys.add(write)
 		if rt.safety != always {
 			r.unsafe++

@@ -75,7 +75,7 @@ func (a *Attempt) Prepare(ctx context.Context, s Settings) {
 	resets := s.Own.Resets(s.Pool)
 	direct, _ := s.Base.(*http.Transport)
 	a.base = s.Base
-	detour := a.use.Start(a.ctx, &s.Shared.Conns, &a.req, conns.Route{Origin: key, Direct: direct, Resets: resets, Timeout: s.Timeout})
+	detour := a.use.Start(a.ctx, &s.Shared.Conns, &a.req, conns.Settings{Origin: key, Direct: direct, Resets: resets, Timeout: s.Timeout})
 	if detour != nil {
 		a.base = detour
 	}

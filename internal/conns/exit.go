@@ -34,10 +34,10 @@ type exit struct {
 }
 
 // leave takes calls away from f's connection, which has just been retired.
-func (r *record) leave(f report, scheme string, route Route) {
-	detour := newDetour(scheme, route)
+func (r *record) leave(f report, scheme string, settings Settings) {
+	detour := newDetour(scheme, settings)
 	r.mu.Lock()
-	r.exit.base = route.Direct
+	r.exit.base = settings.Direct
 	r.exit.leave(f.conn, detour)
 	replaced := r.exit.replaced
 	r.mu.Unlock()
@@ -66,8 +66,8 @@ func (e *exit) replace(detour *http.Transport) {
 }
 
 // newDetour returns a pool like the base transport, or nil if a clone would not behave as that does.
-func newDetour(scheme string, route Route) *http.Transport {
-	pool := route.Direct
+func newDetour(scheme string, settings Settings) *http.Transport {
+	pool := settings.Direct
 	if pool == nil || pool.MaxConnsPerHost > 0 || (scheme != "https" && !SpeaksH2C(pool)) {
 		return nil
 	}
@@ -83,8 +83,8 @@ func newDetour(scheme string, route Route) *http.Transport {
 	if detour.IdleConnTimeout <= 0 || detour.IdleConnTimeout > idleTimeout {
 		detour.IdleConnTimeout = idleTimeout
 	}
-	if route.Resets != nil {
-		countResets(detour, route.Resets)
+	if settings.Resets != nil {
+		countResets(detour, settings.Resets)
 	}
 	return detour
 }

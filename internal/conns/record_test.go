@@ -25,7 +25,7 @@ type fakeConn struct {
 // A rig makes attempts to one origin, on connections that it knows by name.
 type rig struct {
 	table     Table
-	route     Route
+	settings  Settings
 	exclusive bool
 	conns     map[string]*fakeConn
 }
@@ -39,7 +39,7 @@ func (r *rig) begin(name, path string) *Use {
 	}
 	req, _ := http.NewRequest(http.MethodGet, "https://api.test/"+path, nil)
 	u := new(Use)
-	u.Start(req.Context(), &r.table, req, r.route)
+	u.Start(req.Context(), &r.table, req, r.settings)
 	u.Sending(httptrace.GotConnInfo{Conn: r.conns[name], Reused: r.conns[name].used}, r.exclusive)
 	r.conns[name].used = true
 	return u
@@ -150,7 +150,7 @@ func TestWhatRetiresAConnection(t *testing.T) {
 func TestTimeoutThatWentToTheHandshakeIsNoHang(t *testing.T) {
 	for script, want := range map[string]string{"a:hung& 40ms end": "", "a:hung& 60ms end": "a"} {
 		synctest.Test(t, func(t *testing.T) {
-			r := &rig{route: Route{Timeout: 100 * time.Millisecond}}
+			r := &rig{settings: Settings{Timeout: 100 * time.Millisecond}}
 			r.play(script)
 			assert.Equal(t, want, r.retired())
 		})
@@ -178,7 +178,7 @@ func TestRetiredConnectionIsTurnedDown(t *testing.T) {
 
 func TestDetours(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{route: Route{Direct: &http.Transport{ForceAttemptHTTP2: true}}}
+		r := &rig{settings: Settings{Direct: &http.Transport{ForceAttemptHTTP2: true}}}
 		straggler := r.begin("b", "")
 		r.play("a:503")
 		first := r.begin("c", "")
@@ -209,12 +209,12 @@ func TestPoolsThatCannotBeCloned(t *testing.T) {
 	h2c.SetUnencryptedHTTP2(true)
 	configured := new(http.Transport)
 	configured.TLSNextProto = map[string]func(string, *tls.Conn) http.RoundTripper{"h2": nil}
-	assert.Nil(t, newDetour("https", Route{}))
-	assert.Nil(t, newDetour("https", Route{Direct: &http.Transport{MaxConnsPerHost: 1}}))
-	assert.Nil(t, newDetour("https", Route{Direct: configured}))
-	assert.Nil(t, newDetour("http", Route{Direct: new(http.Transport)}))
-	assert.Equal(t, time.Second, newDetour("http", Route{Direct: &http.Transport{Protocols: h2c, IdleConnTimeout: time.Second}}).IdleConnTimeout)
-	assert.Equal(t, idleTimeout, newDetour("https", Route{Direct: &http.Transport{IdleConnTimeout: time.Hour}}).IdleConnTimeout)
+	assert.Nil(t, newDetour("https", Settings{}))
+	assert.Nil(t, newDetour("https", Settings{Direct: &http.Transport{MaxConnsPerHost: 1}}))
+	assert.Nil(t, newDetour("https", Settings{Direct: configured}))
+	assert.Nil(t, newDetour("http", Settings{Direct: new(http.Transport)}))
+	assert.Equal(t, time.Second, newDetour("http", Settings{Direct: &http.Transport{Protocols: h2c, IdleConnTimeout: time.Second}}).IdleConnTimeout)
+	assert.Equal(t, idleTimeout, newDetour("https", Settings{Direct: &http.Transport{IdleConnTimeout: time.Hour}}).IdleConnTimeout)
 }
 
 func TestCloseIsCarriedBehindAWrapper(t *testing.T) {

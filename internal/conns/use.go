@@ -26,8 +26,8 @@ const (
 	Misdirected               // the server answered 421, so it is the wrong server
 )
 
-// Route is what a [Use] needs to know besides the request.
-type Route struct {
+// Settings are what a [Use] needs to know besides the request.
+type Settings struct {
 	Origin  uint64          // hash of the request's origin
 	Direct  *http.Transport // the base transport; nil unless that is itself a pool
 	Resets  *atomic.Uint64  // from [Own.Resets], for a detour to add to; may be nil
@@ -38,10 +38,10 @@ type Route struct {
 // context, where the dialer finds it.
 type Use struct {
 	context.Context
-	table  *Table
-	route  Route
-	req    *http.Request   // the attempt's own copy
-	detour *http.Transport // pool that the attempt goes through; nil for the base transport
+	table    *Table
+	settings Settings
+	req      *http.Request   // the attempt's own copy
+	detour   *http.Transport // pool that the attempt goes through; nil for the base transport
 
 	mu      sync.Mutex // the dialer and the response body run on other goroutines
 	conn    net.Conn   // where the latest send went; nil if there was none
@@ -63,16 +63,16 @@ func (u *Use) Value(key any) any {
 
 // Start readies u for req, which it may change. It returns the pool to use in place
 // of the base transport, or nil.
-func (u *Use) Start(ctx context.Context, table *Table, req *http.Request, route Route) (detour *http.Transport) {
+func (u *Use) Start(ctx context.Context, table *Table, req *http.Request, settings Settings) (detour *http.Transport) {
 	u.Context = ctx
 	u.table = table
-	u.route = route
+	u.settings = settings
 	u.req = req
-	r := table.find(route.Origin)
+	r := table.find(settings.Origin)
 	if r == nil {
 		return nil
 	}
-	u.detour = r.takeDetour(route.Direct)
+	u.detour = r.takeDetour(settings.Direct)
 	if len(req.Header["Upgrade"]) == 0 && r.takeClose() {
 		req.Close = true
 	}
@@ -81,7 +81,7 @@ func (u *Use) Start(ctx context.Context, table *Table, req *http.Request, route 
 
 // Retired reports whether the HTTP/1 connection that is on offer should be closed unused.
 func (u *Use) Retired(info httptrace.GotConnInfo) bool {
-	r := u.table.find(u.route.Origin)
+	r := u.table.find(u.settings.Origin)
 	return r != nil && r.isRetired(idOf(info.Conn))
 }
 
@@ -96,7 +96,7 @@ func (u *Use) Sending(info httptrace.GotConnInfo, exclusive bool) {
 		return
 	}
 	u.Waiting()
-	if r := u.table.find(u.route.Origin); r != nil {
+	if r := u.table.find(u.settings.Origin); r != nil {
 		r.sending(idOf(info.Conn), u.req.Close)
 	}
 }
@@ -123,7 +123,7 @@ func (u *Use) failedAddresses() map[string]time.Time {
 	if u == nil {
 		return nil
 	}
-	r := u.table.find(u.route.Origin)
+	r := u.table.find(u.settings.Origin)
 	if r == nil {
 		return nil
 	}
@@ -149,7 +149,7 @@ func (u *Use) reportDial(health Health) {
 	if health == Good || u.address == "" {
 		return
 	}
-	if r := u.table.open(u.route.Origin, u.req.URL); r != nil {
+	if r := u.table.open(u.settings.Origin, u.req.URL); r != nil {
 		r.dialFailed(u.address)
 	}
 }
@@ -158,22 +158,22 @@ func (u *Use) reportSuccess(exclusive bool) {
 	if !exclusive {
 		u.table.successes.add(u.conn)
 	}
-	if r := u.table.find(u.route.Origin); r != nil {
+	if r := u.table.find(u.settings.Origin); r != nil {
 		r.succeeded(u.report(Good, exclusive))
 	}
 }
 
 func (u *Use) reportFailure(health Health, exclusive bool) {
-	if health == Hung && !exclusive && time.Since(u.since) < u.route.Timeout/2 {
+	if health == Hung && !exclusive && time.Since(u.since) < u.settings.Timeout/2 {
 		health = Late // Most of the time went to getting the connection.
 	}
-	r := u.table.open(u.route.Origin, u.req.URL)
+	r := u.table.open(u.settings.Origin, u.req.URL)
 	if r == nil {
 		return
 	}
 	report := u.report(health, exclusive)
 	if r.failed(report) && !exclusive {
-		r.leave(report, u.req.URL.Scheme, u.route)
+		r.leave(report, u.req.URL.Scheme, u.settings)
 	}
 }
 

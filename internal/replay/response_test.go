@@ -94,10 +94,10 @@ func TestStalledPrefetchHoldsUpNobody(t *testing.T) {
 		resp.Body = stubborn{slow{zeros{}, time.Minute}}
 		Prefetch(resp, new(Memory))
 		AwaitPrefetch(resp)
-		assert.Equal(t, drainTime, time.Since(start))
+		assert.Equal(t, prefetchGrace, time.Since(start))
 		assert.NotSame(t, resp, Detach(resp), "the prefetch may yet write its trailers")
 		require.NoError(t, resp.Body.Close())
-		assert.Equal(t, 2*drainTime, time.Since(start))
+		assert.Equal(t, 2*prefetchGrace, time.Since(start))
 		time.Sleep(2 * time.Hour)
 	})
 }
