@@ -10,9 +10,8 @@ import (
 // Backoff spaces the attempts of a call.
 //
 // If no field is set, at any level, the waits adapt. The first hides a stray failure,
-// the default attempts outlast a short restart, and later waits grow to 30s. They start
-// at about a second after a rate limit. They end early when other calls' retries succeed,
-// and shrink to leave the caller half of its time or a second, whichever is less.
+// and the default attempts outlast a short restart. The waits start longer after a rate
+// limit, end early when other calls' retries succeed, and shrink to fit a deadline.
 //
 // Otherwise the wait before retry n is Initial × Multiplier^(n-1), spread by
 // ±Jitter and never above Max.

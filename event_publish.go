@@ -21,6 +21,7 @@ type notes struct {
 	maybeApplied bool            // a write was sent again after an attempt that may have been applied
 	lastUnknown  bool            // the latest attempt wrote, and may have been applied
 	bodyErr      error           // why the request body could not be opened again
+	noRoom       bool            // the transport had no room for the call to wait
 	reason       Reason          // why the call failed, once it has
 	ending       *ending         // how the call ended; nil if its first attempt simply succeeded
 }
@@ -180,6 +181,7 @@ func (c *call) newEnding(last outcome, cause string) *ending {
 		statuses:     c.policy.Statuses,
 		maxElapsed:   c.policy.MaxElapsed,
 		pastDeadline: c.notes.reason == ReasonDeadline && c.abandoned() == ReasonDeadline,
+		noRoom:       c.notes.noRoom,
 		conditional:  !isRead(c.method) && isConditional(c.header),
 		underDo:      c.notes.request == nil,
 	}

@@ -235,3 +235,26 @@ func TestMust(t *testing.T) {
 	assert.NotNil(t, httpretry.Must(httpretry.New(httpretry.Config{})))
 	assert.Panics(t, func() { httpretry.Must(httpretry.New(httpretry.Config{Policy: httpretry.Policy{MaxAttempts: -2}})) })
 }
+
+func TestReportTellsTheBudgetsQueueFromAFullTransport(t *testing.T) {
+	for want, tc := range map[string]struct {
+		budget httpretry.Budget
+		size   int64
+	}{
+		"raise Policy.Budget.MaxWait": {httpretry.Budget{MaxWait: httpretry.Off}, 1},
+		"make fewer calls at once":    {httpretry.Budget{Ratio: httpretry.Off}, 1 << 20},
+	} {
+		virtual(t, want, func(t *testing.T) {
+			busy := answerWith(503, func() io.Reader { return io.LimitReader(zeros{}, tc.size) }, "Retry-After", "60")
+			transport := with(t, busy, httpretry.Policy{Budget: tc.budget, MaxAttempts: 2})
+			var report httpretry.Report
+			for range 80 {
+				go roundTrip(transport, request(httpretry.WithCall(t.Context(), httpretry.Call{Report: &report}), "GET", testURL, nil))
+				synctest.Wait()
+			}
+			assert.Equal(t, httpretry.ReasonBudget, report.Reason())
+			assert.Contains(t, report.String(), want)
+			time.Sleep(time.Hour)
+		})
+	}
+}

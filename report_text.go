@@ -22,6 +22,7 @@ type ending struct {
 	maxElapsed   time.Duration // the policy's MaxElapsed
 	conditional  bool          // the request is a conditional write
 	pastDeadline bool          // the caller's deadline had passed
+	noRoom       bool          // the transport had no room for the call to wait
 	underDo      bool
 }
 
@@ -78,6 +79,9 @@ func (e *ending) why() string {
 		}
 		return e.nextWait() + " would leave too little of its time; extend the context's deadline, or Client.Timeout"
 	case ReasonBudget:
+		if e.noRoom {
+			return "the transport was holding too many calls or bodies; make fewer calls at once, or give large uploads a Request.GetBody"
+		}
 		return "the retry budget allowed no retry in time; raise Policy.Budget.MaxWait, or use preset.Patient"
 	case ReasonThrottled:
 		return "the wait for the rate limit would be too long; raise Throttle.MaxWait, Policy.MaxElapsed or the deadline"

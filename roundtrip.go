@@ -130,11 +130,11 @@ func (rt *roundTrip) cannotRetry(last outcome) Reason {
 	case rt.maxAttempts <= 1: // The body was not recorded, but that is not the setting to change.
 		return ReasonAttempts
 	case !rt.upload.Replayable() && rt.upload.Starved():
-		return ReasonBudget
+		return rt.noRoom()
 	case !rt.upload.Replayable():
 		return ReasonBody
 	case !rt.transport.memory.Admits(rt.last.Response):
-		return ReasonBudget
+		return rt.noRoom()
 	}
 	return ""
 }
