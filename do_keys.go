@@ -13,17 +13,26 @@ type keyedWrite struct {
 //
 // One function may make several writes to one target, and a run may get further than
 // the run before it. So a new key is allowed once all the earlier keys for its target
-// have been seen again. The zero value is ready for a first run.
+// have been seen again, or the key at which the run before stopped. The zero value is ready for a first run.
 type keyLedger struct {
 	earlier map[keyedWrite]bool   // writes of earlier runs, and whether this run has repeated each
 	missing map[string]int        // for each target, how many of those it has not repeated
 	hosts   map[keyedWrite]string // where each write may have been applied, in this run or an earlier one
 	sent    map[keyedWrite]int    // this run's sends that may have been applied
+
+	latest    map[string]string // for each target, this run's latest key
+	stoppedAt map[string]string // the same for the run before
 }
 
 func (l *keyLedger) allows(w keyedWrite) bool {
 	_, known := l.earlier[w]
-	return known || l.missing[w.target] == 0
+	return known || l.missing[w.target] <= 0 || l.resumesAt(w)
+}
+
+// resumesAt reports whether w is where the run before stopped. A function that keeps
+// its place in a batch repeats that write, and none before it.
+func (l *keyLedger) resumesAt(w keyedWrite) bool {
+	return w.key != "" && w.key == l.stoppedAt[w.target]
 }
 
 func (l *keyLedger) add(w keyedWrite) {
@@ -34,9 +43,14 @@ func (l *keyLedger) add(w keyedWrite) {
 		l.earlier[w] = true
 		l.missing[w.target]--
 	}
+	if l.resumesAt(w) {
+		delete(l.missing, w.target)
+	}
 	if l.sent == nil {
 		l.sent = map[keyedWrite]int{}
+		l.latest = map[string]string{}
 	}
+	l.latest[w.target] = w.key
 	l.sent[w]++
 }
 
@@ -65,7 +79,12 @@ func (l *keyLedger) next() keyLedger {
 	if len(l.earlier)+len(l.sent) == 0 {
 		return keyLedger{}
 	}
-	next := keyLedger{earlier: map[keyedWrite]bool{}, missing: map[string]int{}, hosts: maps.Clone(l.hosts)}
+	next := keyLedger{
+		earlier:   map[keyedWrite]bool{},
+		missing:   map[string]int{},
+		hosts:     maps.Clone(l.hosts),
+		stoppedAt: maps.Clone(l.latest),
+	}
 	for w := range l.earlier {
 		next.earlier[w] = false
 	}

@@ -19,7 +19,7 @@ const primary = 0
 type placement struct {
 	origin    int               // index of the origin of the latest attempt
 	notBefore map[int]time.Time // end of the wait that each origin has named to this call
-	pinned    bool              // an earlier run of Do may have applied the write at this origin
+	pinned    bool              // this origin may be applying the write, or did so in an earlier run of Do
 	doubted   []int             // fallbacks that failed this call where the primary might not
 }
 
@@ -172,6 +172,9 @@ func (rt *roundTrip) tellFallbacks(o outcome) {
 	case o.healthy:
 		f.health.Answered(rt.place.origin)
 	}
+	if o.status == http.StatusConflict { // The origin may be applying this key now.
+		rt.place.pinned = true
+	}
 	if o.wait > 0 {
 		rt.avoid(o.wait)
 	}
@@ -182,7 +185,10 @@ func (rt *roundTrip) tellFallbacks(o outcome) {
 // succeed, and one that is read-only or runs other code has failures of its own.
 func (rt *roundTrip) doubtFallback(o outcome, resp *http.Response) outcome {
 	switch {
-	case rt.place.origin == primary || rt.resuming || o.status < http.StatusBadRequest:
+	case rt.place.origin == primary || rt.resuming:
+		return o
+	case o.transient && rt.owesPrimaryLastAttempt():
+	case o.status < http.StatusBadRequest:
 		return o
 	case o.transient && o.blame != blameRequest: // The origin's health or quota steers this retry.
 		return o
@@ -197,6 +203,12 @@ func (rt *roundTrip) doubtFallback(o outcome, resp *http.Response) outcome {
 	o.transient = true
 	o.healthy = false
 	return o
+}
+
+// owesPrimaryLastAttempt reports whether one attempt is left, and the primary has said
+// when it will serve. A dead fallback would otherwise take every retry.
+func (rt *roundTrip) owesPrimaryLastAttempt() bool {
+	return rt.attempts+1 == rt.maxAttempts && rt.waitFor(primary) > 0 && rt.mayReturnToPrimary()
 }
 
 // doubts reports whether the call would rather wait for the primary than ask origin i again.

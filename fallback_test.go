@@ -134,10 +134,16 @@ func TestWhereARetryGoes(t *testing.T) {
 		assert.Equal(t, 503, roundTrip(withFallbacks(t, base, p, "https://a.test"), request(t.Context(), "POST", testURL, nil)).status)
 		assert.Equal(t, []int{1, 0, 0}, counts(base))
 	})
-	virtual(t, "not back to an origin that asked for a wait", func(t *testing.T) {
+	virtual(t, "back to an origin that asked for a wait only for the last attempt, and after that wait", func(t *testing.T) {
 		base := three(answer(429, "Retry-After", "60"), answer(503), nil)
-		assert.Equal(t, 4*time.Second, get(withFallbacks(t, base, p, "https://a.test"), testURL).took)
-		assert.Equal(t, []int{1, 4, 0}, counts(base))
+		assert.Equal(t, time.Minute, get(withFallbacks(t, base, p, "https://a.test"), testURL).took)
+		assert.Equal(t, []int{2, 3, 0}, counts(base))
+	})
+	virtual(t, "not away from an origin that is applying the key", func(t *testing.T) {
+		base := three(answer(409), answer(200), nil)
+		transport := withFallbacks(t, base, httpretry.Policy{Backoff: second, Statuses: []int{409}}, "https://a.test")
+		roundTrip(transport, request(t.Context(), "POST", testURL, nil, "Idempotency-Key", "k"))
+		assert.Equal(t, []int{5, 0, 0}, counts(base))
 	})
 	virtual(t, "a resume stays with the origin that began the download", func(t *testing.T) {
 		base := three(file(alphabet, `"a"`, 20), file(alphabet, `"b"`, 99), nil)
@@ -425,4 +431,20 @@ func TestUselessFallbackLosesNoCallsToAFlakyPrimary(t *testing.T) {
 			})
 		}
 	}
+}
+
+// A call that went back and forth without waiting would stop the virtual clock.
+func TestEndpointThatIsPausedAtEveryOrigin(t *testing.T) {
+	virtual(t, "is waited for", func(t *testing.T) {
+		limited := answer(429, "Retry-After", "3")
+		p := httpretry.Policy{MaxAttempts: 2, Fallbacks: []string{"https://a.test"}, Throttle: &httpretry.Throttle{}, Classify: func(httpretry.Attempt) httpretry.Decision {
+			return httpretry.Decision{Limit: httpretry.LimitEndpoint}
+		}}
+		transport := build(t, httpretry.Config{Base: limited, Hosts: map[string]httpretry.Policy{"api.test": p}})
+		for range 6 {
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(100*time.Millisecond, cancel)
+			assert.LessOrEqual(t, roundTrip(transport, request(ctx, "GET", testURL, nil)).took, 100*time.Millisecond)
+		}
+	})
 }

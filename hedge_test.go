@@ -40,6 +40,7 @@ func TestHedgeRace(t *testing.T) {
 		"the hedge wins":             {[]attempt{{9 * s, 200}, {s, 200}}, 1, 2 * s},
 		"the first wins":             {[]attempt{{2 * s, 200}, {9 * s, 200}}, 0, 2 * s},
 		"a 404 is an answer":         {[]attempt{{9 * s, 200}, {s, 404}}, 1, 2 * s},
+		"the hedge gets a 409":       {[]attempt{{9 * s, 200}, {s, 409}}, 0, 9 * s},
 		"the hedge gets a 503":       {[]attempt{{9 * s, 200}, {s, 503}}, 0, 9 * s},
 		"the hedge gets a 500":       {[]attempt{{9 * s, 200}, {s, 500}}, 0, 9 * s},
 		"a final answer stands":      {[]attempt{{2 * s, 500}, {2 * s, 0}}, 0, 3 * s},

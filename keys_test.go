@@ -54,6 +54,8 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 		"a refusal does not clear a key": {[][]string{{"/pay a 504"}, {"/pay a 429"}, {"/pay b 200"}}, "a a", true},
 		"nor that of its twin":           {[][]string{{"/pay a 504", "/pay a 429"}, {"/pay b 200"}}, "a a", true},
 		"a run that gets further":        {[][]string{{"/pay a 200"}, {"/pay a 200", "/pay b 200"}}, "a a b", false},
+		"a batch that keeps its place":   {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
+		"also after a refusal":           {[][]string{{"/pay a 200", "/pay b 429"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
 		"one of two keys is new":         {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 200", "/pay a 200", "/pay c 200"}}, "a b a a", true},
 		"another target":                 {[][]string{{"/pay a 504"}, {"/refund b 200"}}, "a b", false},
 		"another query":                  {[][]string{{"/pay?t=1 a 504"}, {"/pay?t=2 b 200"}}, "a", true},

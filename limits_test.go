@@ -300,3 +300,15 @@ func TestPatientCallsAreNotStarvedByOnesThatAlwaysFail(t *testing.T) {
 		assert.Zero(t, lost.Load())
 	})
 }
+
+func TestMaxElapsedEndsUnlimitedAttemptsUnderAThrottlesMaxWait(t *testing.T) {
+	virtual(t, "at a constant 429", func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		p := httpretry.Policy{MaxAttempts: httpretry.Unlimited, MaxElapsed: 5 * time.Minute, Throttle: &httpretry.Throttle{MaxWait: time.Minute}}
+		transport := with(t, after(50*time.Millisecond, answer(429, "Retry-After", "1")), p)
+		inParallel(4, func(int) {
+			assert.Less(t, roundTrip(transport, request(ctx, "GET", testURL, nil)).took, 7*time.Minute)
+		})
+	})
+}

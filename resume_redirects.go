@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/httpretry/httpretry/internal/attempt"
 	"github.com/httpretry/httpretry/internal/byterange"
@@ -121,4 +122,21 @@ func (c redirectChain) earlierRequest(hop int, u *url.URL) *http.Request {
 		found = req
 	}
 	return found
+}
+
+// signatureWords are in the names of the parameters that sign a link, at S3, Google Cloud,
+// CloudFront, Azure, Akamai and GitHub. One that is missed only costs reading the file again.
+var signatureWords = []string{"sig", "expire", "date", "credential", "token", "policy", "hmac", "jwt"}
+
+// azureTimes are the starts and ends of a shared access signature and of its key.
+var azureTimes = []string{"st", "se", "skt", "ske"}
+
+// unsignedQuery returns u's query without the parameters that change when a link is signed again.
+func unsignedQuery(u *url.URL) string {
+	kept := slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(parameter string) bool {
+		name, _, _ := strings.Cut(strings.ToLower(parameter), "=")
+		inName := func(word string) bool { return strings.Contains(name, word) }
+		return slices.ContainsFunc(signatureWords, inName) || slices.Contains(azureTimes, name)
+	})
+	return strings.Join(kept, "&")
 }

@@ -162,3 +162,32 @@ func TestNewLinkIsPartOfTheResume(t *testing.T) {
 		assert.Empty(t, report.Reason())
 	})
 }
+
+func TestRenewedLinkIsTrustedOnlyAcrossASignature(t *testing.T) {
+	for parameter, trusted := range map[string]bool{"version": false, "X-Amz-Signature": true, "se": true} {
+		virtual(t, parameter, func(t *testing.T) {
+			current := "1"
+			var asked string
+			base := step(func(req *http.Request) (*http.Response, error) {
+				switch value := req.URL.Query().Get(parameter); {
+				case req.URL.Path == "/latest":
+					return answer(302, "Location", "https://cdn.test/get?"+parameter+"="+current)(req)
+				case value != current:
+					return answer(403)(req)
+				case value == "1":
+					current = "2"
+					return file(alphabet, `"1"`, 5)(req)
+				}
+				asked = req.Header.Get("Range")
+				return file(alphabet, `"1"`, 99)(req)
+			})
+			resp, err := (&http.Client{Transport: with(t, base, resuming)}).Get("https://api.test/latest")
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			body, err := io.ReadAll(resp.Body)
+			require.NoError(t, err)
+			assert.Equal(t, alphabet, string(body))
+			assert.Equal(t, map[bool]string{true: "bytes=5-25", false: "bytes=0-25"}[trusted], asked, "bytes that are read again are compared")
+		})
+	}
+}

@@ -25,7 +25,7 @@ func (q *quotaGate) Terms(queued int, latency time.Duration) throttle.Terms {
 	if q.policy.set.maxElapsed == 0 && q.outlastsDefaults() { // The default bounds each wait, and not their sum.
 		terms.MaxStandstill = forever
 	}
-	_, terms.Movable = q.otherOrigin()
+	terms.Movable = q.mayMove()
 	return terms
 }
 

@@ -52,7 +52,9 @@ func (rt *roundTrip) awaitSlot() Reason {
 		}
 		rt.useOrigin(other)
 	}
-	if rt.waited > waited && (rt.policy.Throttle.MaxWait > 0 || rt.policy.set.maxElapsed == 0) {
+	// With no limit on attempts, a MaxElapsed that kept starting over would never end the call.
+	startsOver := rt.policy.Throttle.MaxWait > 0 && rt.maxAttempts != Unlimited
+	if rt.waited > waited && (startsOver || rt.policy.set.maxElapsed == 0) {
 		rt.retryBy = retryDeadline{} // That wait must not use up MaxElapsed.
 	}
 	return ""
@@ -67,6 +69,7 @@ type quotaGate struct {
 	*roundTrip
 	key    throttle.Key // key at the request's own origin
 	ticket throttle.Ticket
+	moves  int // how often the present wait for a slot has left a paused quota
 }
 
 // newQuotaGate also returns req with its body whole, since the callbacks may read that.
@@ -142,8 +145,15 @@ func (q *quotaGate) next() *throttle.Ticket {
 	return &q.ticket
 }
 
+// mayMove reports whether the call would leave a paused quota for another origin. It tries
+// each once, since a pause of one endpoint shows only when the call gets there.
+func (q *quotaGate) mayMove() bool {
+	_, ok := q.otherOrigin()
+	return ok && q.moves <= len(q.policy.fallbacks.origins)
+}
+
 func (q *quotaGate) acquire() bool {
-	for {
+	for q.moves = 0; ; q.moves++ {
 		verdict := q.next().Acquire(q)
 		if verdict != throttle.Paused {
 			return verdict == throttle.Granted
@@ -157,8 +167,10 @@ func (q *quotaGate) acquire() bool {
 func (q *quotaGate) tryAcquire() bool             { return q.next().TryAcquire(q) }
 func (q *quotaGate) mayWait(d time.Duration) bool { return q.next().MayWait(d) }
 func (q *quotaGate) paused(i int) bool            { return q.transport.quotas.Paused(q.keyAt(i)) }
-func (q *quotaGate) fork() gate                   { return &quotaGate{q.roundTrip, q.key, q.ticket.Fork()} }
-func (q *quotaGate) done()                        { q.ticket.Release() }
+func (q *quotaGate) fork() gate {
+	return &quotaGate{roundTrip: q.roundTrip, key: q.key, ticket: q.ticket.Fork()}
+}
+func (q *quotaGate) done() { q.ticket.Release() }
 
 func (q *quotaGate) observe(o outcome, resp *http.Response) (paces bool) {
 	if resp == nil && !o.limitsOthers() {

@@ -104,7 +104,7 @@ func githubQuotaSpent(a httpretry.Attempt) bool {
 // minute and doubles, up to about the hour after which every quota has been reset.
 func githubSecondaryWait(a httpretry.Attempt) time.Duration {
 	const maxDoublings = 6
-	return time.Minute << min(max(a.Number-1, 0), maxDoublings)
+	return time.Minute << min(a.Earlier("403")+a.Earlier("429")+a.Earlier("200"), maxDoublings)
 }
 
 // maxGraphQLRefusal is more than a refusal takes. It is small, since every answer is looked at.

@@ -3,14 +3,23 @@ package conns
 import (
 	"crypto/tls"
 	"net"
+	"reflect"
 	"unsafe"
 	"weak"
 )
 
 // A connID tells connections apart without keeping a closed one in memory.
-type connID = weak.Pointer[byte]
+type connID struct {
+	pointer weak.Pointer[byte] // unlike an address, it is never given to a later connection
+	address uintptr            // for a connection that is no pointer, and so may not be on the heap
+}
 
-func idOf(conn net.Conn) connID { return weak.Make((*byte)(valueOf(conn))) }
+func idOf(conn net.Conn) connID {
+	if reflect.TypeOf(conn).Kind() != reflect.Pointer {
+		return connID{address: uintptr(valueOf(conn))}
+	}
+	return connID{pointer: weak.Make((*byte)(valueOf(conn)))}
+}
 
 // Same reports whether a and b are one connection.
 func Same(a, b net.Conn) bool { return valueOf(a) == valueOf(b) }

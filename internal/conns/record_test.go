@@ -176,6 +176,14 @@ func TestRetiredConnectionIsTurnedDown(t *testing.T) {
 	})
 }
 
+func TestConnectionThatIsAConstantHasAnID(t *testing.T) {
+	type mock struct {
+		net.Conn
+		name string
+	}
+	assert.NotEqual(t, idOf(mock{name: "a"}), idOf(mock{name: "b"}))
+}
+
 func TestDetours(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{settings: Settings{Direct: &http.Transport{ForceAttemptHTTP2: true}}}

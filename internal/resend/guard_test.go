@@ -243,6 +243,7 @@ func TestResendsOverHTTP1(t *testing.T) {
 		{"or the other key", "POST X-Idempotency-Key pool", "old:a new:b ok", 2, "resent"},
 		{"of an unsafe GET is stopped", "unsafe pool", "old:a new:b", 1, "stopped closed:b"},
 		{"also if the protocol is unknown", "unsafe", "old:a old:b", 1, "stopped closed:b"},
+		{"or a wrapper has changed the host", "unsafe pool", "ask:replica got:a ask:replica got:b", 1, "stopped closed:b"},
 		{"and stays stopped", "unsafe pool", "old:a old:b old:c", 1, "stopped closed:b closed:c"},
 		{"end after three", "pool", "old:a old:b old:c old:d", 3, "stopped resent closed:d"},
 		{"pass over stale connections for the third", "pool", "idle:a idle:b idle:c idle:d new:e ok", 3, "resent closed:c closed:d"},
