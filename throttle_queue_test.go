@@ -168,6 +168,32 @@ func TestLockedResourcesDoNotSlowABatchToACrawl(t *testing.T) {
 	assert.Less(t, took[len(took)/2], 90*time.Second, "three times as long as with no throttle")
 }
 
+// Workers that keep in step all meet a cold resource at once, which looks like a closed window.
+func TestWorkersThatAllMeetColdResourcesSoonGoOn(t *testing.T) {
+	for seed := range uint64(20) {
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			workers := 8 + random.IntN(12)
+			refusal := answer(429)
+			if seed%2 == 0 {
+				refusal = answer(429, "Retry-After", "1")
+			}
+			start := time.Now()
+			var firstServed time.Duration
+			var once sync.Once
+			lost, _ := drainBatch(with(t, step(func(req *http.Request) (*http.Response, error) {
+				if httpretry.AttemptNumber(req.Context()) <= 3 {
+					return after(150*time.Millisecond, refusal)(req)
+				}
+				once.Do(func() { firstServed = time.Since(start) })
+				return after(150*time.Millisecond, answer(200))(req)
+			}), throttled(0)), workers, workers, "GET")
+			assert.Zero(t, lost, "seed %d", seed)
+			assert.Less(t, firstServed, 30*time.Second, "seed %d, %d workers", seed, workers)
+		})
+	}
+}
+
 func playThrottled(t *testing.T, c quota.Case) quota.Score {
 	return c.Play(t, func(base http.RoundTripper) http.RoundTripper { return with(t, base, throttled(0)) })
 }
