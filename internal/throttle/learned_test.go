@@ -115,10 +115,11 @@ func TestFallingSuccessesShowNoise(t *testing.T) {
 		solid  bool
 		want   bool
 	}{
-		"under a third":            {9, 250 * ms, false, true},
-		"a third":                  {10, 250 * ms, false, false},
-		"too short a sample":       {1, 100 * ms, false, false},
-		"a solid pause among them": {1, 250 * ms, true, false},
+		"under a third":              {9, 250 * ms, false, true},
+		"a third":                    {10, 250 * ms, false, false},
+		"too short a sample":         {1, 100 * ms, false, false},
+		"a solid pause between them": {1, 250 * ms, true, true},
+		"whose time does not count":  {10, 250 * ms, true, false},
 	} {
 		var n noise
 		now := epoch
@@ -135,6 +136,7 @@ func TestFallingSuccessesShowNoise(t *testing.T) {
 		n.pauseEnded(&pause{}, now)
 		sample(30, 250*ms)
 		if tc.solid {
+			now = now.Add(time.Minute)
 			n.pauseEnded(&pause{refusedProbes: enough}, now)
 		}
 		assert.Equal(t, tc.want, sample(tc.second, tc.gap), name)

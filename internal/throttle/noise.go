@@ -34,7 +34,7 @@ type noise struct {
 	doubts float64 // recent signs of the second and third kind
 
 	sample sample
-	best   float64 // most successes a second in a sample since the last solid pause
+	best   float64 // most successes a second in a sample
 }
 
 // A sample counts the successes during a few pauses in a row.
@@ -80,12 +80,13 @@ func (n *noise) pauseEnded(p *pause, now time.Time) bool {
 }
 
 // successesFell reports whether a sample has ended with a small part of the best one's
-// successes. A solid pause shows a window that is closed, and starts the samples afresh.
+// successes. A solid pause may be a window that is closed, so it spoils its sample. It leaves
+// the best one: noise too refuses a few probes in a row, and a rate that had fallen by
+// then would never recover.
 func (n *noise) successesFell(solid bool, now time.Time) bool {
 	s := &n.sample
 	if solid || s.began.IsZero() {
 		n.sample = sample{began: now}
-		n.best = 0
 		return false
 	}
 	s.pauses++
