@@ -127,6 +127,11 @@ func (r *learnedRate) restart(p *pause, now time.Time) {
 	}
 	// The recent count matters when a burst ends a long, quiet run.
 	took := max(r.taken/max(span, timerSlack).Seconds(), r.recent/max(paused, shortestWindow).Seconds())
+	// A short run may have had the end of one window and all of the next. The server's count
+	// shows what one window holds, less the request that it answered.
+	if whole := r.quota + 1; r.quota > 0 && paused >= shortestWindow && r.taken <= 2*whole {
+		took = min(took, whole/shortestWindow.Seconds())
+	}
 
 	r.base = max(took, least)
 	r.steady = limited && (p.cause == refusal || p.cause == spentQuota)
