@@ -277,6 +277,7 @@ func TestResendsAfterAReset(t *testing.T) {
 		{"of a safe write are reported", "PUT own h2c", "old:a wrote reset new:b ok", 2, "resent"},
 		{"that may be a GOAWAY are reported", "POST unsafe pool h2c", "old:a wrote new:b ok", 2, "resent"},
 		{"also behind a wrapper", "POST unsafe body h2", "old:a wrote new:b ok", 2, "resent"},
+		{"or with no GetConn before the first", "POST unsafe pool h2c", "got:a wrote new:b ok", 2, "resent"},
 		{"or behind a proxy", "POST unsafe pool h2c proxy", "ask:proxy ask:api got:a wrote ask:proxy got:b ok", 2, "resent"},
 		{"are stopped if GetBody got past us", "POST unsafe pool h2c body", "old:a wrote new:b", 1, "stopped"},
 		{"are ours to make without GetBody", "POST unsafe pool h2c body", "old:a wrote error:refused new:b ok", 2, "again"},

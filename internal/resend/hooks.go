@@ -73,7 +73,10 @@ func (g *Guard) fateOf(s send, next net.Conn) fate {
 // concernsAnotherHost reports whether s, or the send that follows it, is another request
 // under the same context, such as a token fetch. With a proxy, an address says nothing.
 func (g *Guard) concernsAnotherHost(s send) bool {
-	if g.Pool == nil || s.sought == g.sought || (g.isOrigin(s.sought) && g.isOrigin(g.sought)) {
+	if g.Pool == nil || s.sought == "" { // HTTP/2 skips GetConn on a connection that another request has dialed.
+		return false
+	}
+	if s.sought == g.sought || (g.isOrigin(s.sought) && g.isOrigin(g.sought)) {
 		return false
 	}
 	if strings.ContainsFunc(g.url.Host, func(r rune) bool { return r >= utf8.RuneSelf }) { // net/http asks for it in punycode.
