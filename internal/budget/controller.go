@@ -10,7 +10,8 @@ type Config struct {
 	MaxWait   time.Duration // longest time that a call queues, in all; zero means no queue
 	DownAfter time.Duration // time without a success after which an origin is down
 
-	// FollowsLimits lets a call whose limits are set queue beyond MaxWait.
+	// FollowsLimits lets a call queue beyond MaxWait, if its limits are set or it is a
+	// pool's at a rate limit.
 	FollowsLimits bool
 }
 
@@ -50,8 +51,7 @@ type verdict int
 const (
 	unknown  verdict = iota // too few attempts fail to ask
 	harmless                // many attempts fail, with or without retries
-	suspect                 // many fail only beside retries, but that may be chance
-	harmful                 // retries make attempts fail, or most of them fail anyway
+	harmful                 // retries make attempts fail, or most fail anyway and calls are wasted
 )
 
 // A controller decides how many retries one origin is sent. It is given the time, and
@@ -61,8 +61,9 @@ type controller struct {
 	permits float64 // free permits; negative after costly failures
 	held    int     // permits that calls have
 
-	run  run
-	last Failure // kind of the latest failure
+	run   run
+	last  Failure // kind of the latest failure
+	named bool    // the server named the latest wait
 
 	// verdict is as of the last success. The failures since then may be the start of
 	// an outage, which no retry has caused.
@@ -120,6 +121,9 @@ func (c *controller) succeeded(now time.Time, a attempt, waiting int) {
 	c.callers.lastEnd = now
 	c.endRun()
 	c.verdict = c.judge()
+	if a.retry > 0 && c.verdict == harmless && !c.poolAtLimit() {
+		c.leavePermit() // Where most successes need a retry, a debt could never be paid.
+	}
 }
 
 // judge returns the verdict on the attempts so far. The experiment counts only for
@@ -127,16 +131,12 @@ func (c *controller) succeeded(now time.Time, a attempt, waiting int) {
 func (c *controller) judge() verdict {
 	e := &c.experiment
 	switch {
-	case e.mostFail() && c.retries.successRate < fairNews:
+	case e.mostFail() && c.retries.successRate < fairNews && c.retries.wasteful():
 		return harmful
 	case !e.running():
 		return unknown
-	case c.last != Refused:
-		return harmless
-	case e.worse():
+	case c.last == Refused && e.worse():
 		return harmful
-	case e.held.rate() <= manyFailing:
-		return suspect
 	}
 	return harmless
 }
@@ -154,9 +154,9 @@ func (c *controller) rescued(now time.Time, a attempt, waiting int) {
 // endRun ends the run of failures. An outage leaves a permit for the queue to drain
 // with, unless the origin's load may have caused it.
 func (c *controller) endRun() {
-	byLoad := c.last == RateLimited || c.run.stalled || (c.verdict >= suspect && c.run.length <= longRun)
+	byLoad := c.poolAtLimit() || c.run.stalled || (c.verdict == harmful && c.run.length <= longRun)
 	if c.inOutage() && !byLoad {
-		c.permits = max(c.permits, 1)
+		c.leavePermit()
 	}
 	c.run = run{}
 }
@@ -201,15 +201,11 @@ func (c *controller) didHarm(a attempt) bool {
 }
 
 // poolAtLimit reports whether a large pool asks for more than the origin allows. Its calls
-// would spend their attempts in competing with each other.
+// would spend their attempts in competing with each other. A 429 alone does not show that:
+// the server must name a wait, or calls must have been wasted.
 func (c *controller) poolAtLimit() bool {
-	switch {
-	case c.callers.workers() <= c.Reserve:
-		return false
-	case c.last == Refused:
-		return c.callers.blocked() && c.retries.successRate < mostFailing
-	}
-	return c.last == RateLimited
+	limited := c.last == RateLimited && (c.named || c.retries.wasteful())
+	return limited && c.callers.workers() > c.Reserve
 }
 
 func (c *controller) extendRun(now time.Time) {
@@ -218,7 +214,7 @@ func (c *controller) extendRun(now time.Time) {
 		c.run.since = now
 	}
 	if c.run.length%scoutEvery == 0 {
-		c.permits = max(c.permits, 1)
+		c.leavePermit()
 	}
 	if c.last == TimedOut {
 		if c.run.stalled {
@@ -239,6 +235,9 @@ func (c *controller) giveBack() {
 	c.permits++
 	c.held--
 }
+
+// leavePermit cancels any debt, and lets one more call retry.
+func (c *controller) leavePermit() { c.permits = max(c.permits, 1) }
 
 // charge takes price from the permits. The debt stops at Reserve, so that a healthy
 // origin soon pays it off.

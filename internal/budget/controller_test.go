@@ -91,8 +91,10 @@ func inFlight(d time.Duration) history {
 
 var rescue = retried(1, sec, success)
 
+func named(r *rig) { r.named = true }
+func waste(r *rig) { r.retries.gaveUp() }
+
 func TestWhatARetryCosts(t *testing.T) {
-	lowSuccess := func(r *rig) { r.retries.successRate = 0.5 }
 	for name, tc := range map[string]struct {
 		history []history
 		retry   int
@@ -105,17 +107,17 @@ func TestWhatARetryCosts(t *testing.T) {
 		"which is forgotten":                           {[]history{rescue, pass(31 * sec)}, 3, success, 5},
 		"a failure is free":                            {[]history{rescue}, 1, Refused, 0},
 		"also at a rate limit":                         {[]history{rescue}, 1, RateLimited, 0},
-		"and on suspicion":                             {[]history{rescue, judged(suspect)}, 1, Refused, 0},
 		"but not in overload":                          {[]history{rescue, judged(harmful)}, 1, Refused, -4},
 		"unless no retry has ever succeeded":           {[]history{judged(harmful)}, 1, Refused, 0},
 		"or only later retries have":                   {[]history{retried(2, sec, success), judged(harmful)}, 1, Refused, 0},
 		"or only older calls have":                     {[]history{retried(1, 2*sec, success), judged(harmful)}, 1, Refused, 0},
 		"the youngest rescue counts":                   {[]history{retried(1, 2*sec, success), rescue, judged(harmful)}, 1, Refused, -4},
-		"a large pool pays at a rate limit":            {[]history{rescue, workers(11)}, 1, RateLimited, -4},
-		"a small one does not":                         {[]history{rescue, workers(10)}, 1, RateLimited, 0},
-		"it pays for a refusal if many retries fail":   {[]history{rescue, workers(11), lowSuccess}, 1, Refused, -4},
-		"and not if most succeed":                      {[]history{times(9, rescue), workers(11)}, 1, Refused, 0},
-		"nor for a server that was not reached":        {[]history{rescue, workers(11), lowSuccess}, 1, Unreached, 0},
+		"a large pool pays at a rate limit":            {[]history{rescue, workers(11), named}, 1, RateLimited, -4},
+		"with no named wait, once a call is wasted":    {[]history{rescue, workers(11), waste}, 1, RateLimited, -4},
+		"and not before":                               {[]history{rescue, workers(11)}, 1, RateLimited, 0},
+		"nor after several rescues":                    {[]history{waste, times(4, rescue), workers(11)}, 1, RateLimited, 0},
+		"a small pool never does":                      {[]history{rescue, workers(10), named}, 1, RateLimited, 0},
+		"nor any pool for a refusal":                   {[]history{rescue, workers(11), named, waste}, 1, Refused, 0},
 	} {
 		r := play(tc.history...)
 		r.permits = 5
@@ -169,10 +171,15 @@ func TestWhenAPermitCanBeTaken(t *testing.T) {
 		"a slow one is":                           {[]history{calls(1, 2*sec, GatewayTimedOut)}, false},
 		"unless answers take half as long":        {[]history{calls(1, 2*sec, success), calls(1, 3*sec, GatewayTimedOut)}, true},
 		"an outage leaves a permit":               {[]history{permits(-5), fails(5, Refused), works(1)}, true},
-		"a rate limit does not":                   {[]history{permits(-5), fails(5, RateLimited), works(1)}, false},
-		"nor a stall":                             {[]history{permits(-5), fails(5, TimedOut), works(1)}, false},
-		"nor a run that retries may have caused":  {[]history{permits(-5), judged(suspect), fails(16, Refused), works(1)}, false},
-		"but a longer one does":                   {[]history{permits(-5), judged(suspect), fails(17, Refused), works(1)}, true},
+		"so does a run of 429s":                   {[]history{permits(-5), fails(5, RateLimited), works(1)}, true},
+		"but not for a large pool at its limit":   {[]history{permits(-5), fails(5, RateLimited), workers(17), named, works(1)}, false},
+		"a harmless rescue cancels a debt":        {[]history{permits(-5), slots(100, 0.5, 0.5), rescue}, true},
+		"a first attempt does not":                {[]history{permits(-5), slots(100, 0.5, 0.5), works(1)}, false},
+		"nor a rescue in overload":                {[]history{permits(-5), slots(100, 0.1, 0.5), rescue}, false},
+		"nor one of a large pool at its limit":    {[]history{permits(-5), slots(100, 0.5, 0.5), fails(1, RateLimited), workers(17), named, rescue}, false},
+		"a stall leaves none":                     {[]history{permits(-5), fails(5, TimedOut), works(1)}, false},
+		"nor a run that retries may have caused":  {[]history{permits(-5), judged(harmful), fails(16, Refused), works(1)}, false},
+		"but a longer one does":                   {[]history{permits(-5), judged(harmful), fails(17, Refused), works(1)}, true},
 		"an attempt that is slow to fail ends it": {[]history{take, fails(5, Refused), inFlight(110 * ms)}, true},
 		"but not one that is as slow as failures": {[]history{take, fails(5, Refused), inFlight(109 * ms)}, false},
 		"nor one in a stall":                      {[]history{fails(1, TimedOut), inFlight(sec)}, false},
@@ -191,15 +198,16 @@ func TestVerdicts(t *testing.T) {
 		"few attempts fail":                 {[]history{slots(100, 0, 0.27)}, unknown},
 		"too few attempts to ask":           {[]history{slots(3, 0, 1)}, unknown},
 		"they fail anyway":                  {[]history{slots(100, 0.28, 0.28)}, harmless},
-		"they fail a little more":           {[]history{slots(400, 0.25, 0.36)}, suspect},
+		"they fail a little more":           {[]history{slots(400, 0.25, 0.36)}, harmless},
 		"they fail clearly more":            {[]history{slots(400, 0.25, 0.38)}, harmful},
 		"more, but within chance":           {[]history{slots(18, 0.38, 0.62)}, harmless},
 		"more, and just beyond chance":      {[]history{slots(18, 0.37, 0.63)}, harmful},
 		"four attempts can show it":         {[]history{slots(4, 0, 1)}, harmful},
 		"more, but no retry was held back":  {[]history{slots(400, 0.1, 0.5), unreached}, harmless},
-		"most fail, and so do retries":      {[]history{slots(50, 0.68, 0.68), retriesFail}, harmful},
-		"most fail, but that may be chance": {[]history{slots(50, 0.67, 0.67), retriesFail}, harmless},
-		"most fail, but retries succeed":    {[]history{slots(50, 0.8, 0.8)}, harmless},
+		"most fail, and so do retries":      {[]history{slots(50, 0.68, 0.68), retriesFail, waste}, harmful},
+		"most fail, but no call is wasted":  {[]history{slots(50, 0.68, 0.68), retriesFail}, harmless},
+		"most fail, but that may be chance": {[]history{slots(50, 0.67, 0.67), retriesFail, waste}, harmless},
+		"most fail, but retries succeed":    {[]history{slots(50, 0.8, 0.8), waste}, harmless},
 	} {
 		assert.Equal(t, tc.want, play(tc.history...).judge(), name)
 	}
@@ -334,6 +342,14 @@ func TestCallers(t *testing.T) {
 		assert.Equal(t, tc.workers, c.workers(), name)
 		assert.Equal(t, tc.inLoop, c.inLoop(), name)
 	}
+}
+
+func TestOnlyAWorkerAtARateLimitQueuesLonger(t *testing.T) {
+	maxWaitSet := func(r *rig) { r.FollowsLimits = false }
+	assert.Equal(t, 2*sec, play(fails(1, RateLimited), workers(2)).stretch(sec))
+	assert.Equal(t, sec, play(fails(1, RateLimited), workers(2), maxWaitSet).stretch(sec))
+	assert.Equal(t, sec, play(fails(1, Refused), workers(2)).stretch(sec))
+	assert.Equal(t, sec, play(fails(1, RateLimited)).stretch(sec))
 }
 
 func TestHopeless(t *testing.T) {

@@ -29,12 +29,14 @@
 // To one client, a few bad replicas look just like overload. So while many attempts are refused,
 // every process holds its retries back in the same slots of the wall clock, and compares those
 // slots with the rest. The clocks should agree to about 100 ms, as they do under NTP. If attempts
-// fail more often beside retries, or most fail anyway, a failed retry loses its permit and more.
-// If they fail as often without retries, a wasted call costs nothing. A 502 or a failed dial is
-// taken to cost the server nothing, so no retry is held back after one.
+// fail more often beside retries, a failed retry loses its permit and more. So it does if most
+// attempts fail anyway, but only once calls are wasted: failures on the way to a rescue prove nothing.
+// Where many fail with no sign of harm, a wasted call costs nothing and each rescue cancels any debt.
+// A 502 or a failed dial is taken to cost the server nothing, so no retry is held back after one.
 //
-// A large pool of workers at a limit pays the same price. That is for its own sake: its calls
-// would otherwise spend their attempts in competing with each other.
+// A large pool of workers at a rate limit pays the price of overload, if the server names its waits or
+// calls are wasted. That is for its own sake: its calls would otherwise spend their attempts in
+// competing with each other.
 //
 // # Retries that need no permit
 //
@@ -56,6 +58,7 @@
 // and lend their permits, so that slow answers do not starve the queue.
 //
 // A call whose limits are set may queue for as long as its attempts would have lasted with no budget.
+// A worker at a rate limit may queue for twice the default time, since its next call would fare no better.
 // Paths that keep failing while others work get a queue and permits of their own.
 //
 // # The code

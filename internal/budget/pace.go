@@ -152,7 +152,16 @@ func (c *controller) quickenProbes() {
 
 // turn returns the time between retries that gives each worker of a pool one before it gives up.
 func (c *controller) turn() time.Duration {
-	return min(c.DownAfter/time.Duration(c.callers.pool), maxIdleGap)
+	return min(c.stretch(c.DownAfter)/time.Duration(c.callers.pool), maxIdleGap)
+}
+
+// stretch returns how long a call queues, given the usual time. A worker at a rate limit
+// stays twice as long, since its next call would only join the same queue.
+func (c *controller) stretch(usual time.Duration) time.Duration {
+	if c.FollowsLimits && c.last == RateLimited && c.callers.workers() > 0 {
+		return 2 * usual
+	}
+	return usual
 }
 
 // presumeAt returns when the attempts in flight will have taken so much longer than

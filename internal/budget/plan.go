@@ -67,6 +67,7 @@ func (t *Ticket) Plan(r Retry) (Plan, Limit) {
 	if r.Source == Adaptive {
 		t.adapt(q, &r, &p)
 	}
+	q.named = r.Source == Named
 	q.callers.noticePool(r.Now)
 	p.Granted = t.takePermit(q, &r, p.Wait) || t.goesAlone(q, &r)
 	if !p.Granted {
@@ -186,7 +187,7 @@ func (t *Ticket) maxQueue(q *queue, r *Retry, p *Plan) (time.Duration, Limit) {
 	if r.Source == Adaptive {
 		patience -= p.Wait
 	}
-	longest, limit := t.cfg.MaxWait-t.queued, MaxWait
+	longest, limit := q.stretch(t.cfg.MaxWait)-t.queued, MaxWait
 	if t.retries == 0 && failsAtOnce(q, r) {
 		longest = 0
 	} else if patience < longest {

@@ -257,6 +257,7 @@ func TestACallPaysOnlyIfItIsWasted(t *testing.T) {
 			ticket.Close()
 			assert.InDelta(t, free, other.queue.permits, 1e-9)
 			assert.Zero(t, other.queue.held)
+			assert.Equal(t, name == "wasted", other.queue.retries.wasteful())
 		})
 	}
 }

@@ -8,11 +8,16 @@ const (
 	// recovered.
 	fairNews = 0.4
 	goodNews = 0.8
+
+	// tolerableWaste is the share of retried calls that may fail all the same before failed
+	// retries are held against an origin. One call exceeds it, until four more are rescued.
+	tolerableWaste = 0.05
 )
 
 // retries keeps how the recent retries to an origin have fared.
 type retries struct {
 	successRate float64 // share that succeeded
+	wasteRate   float64 // share of the calls that made them which failed all the same
 
 	fewest  int           // fewest retries that have lately rescued a call; zero before any rescue
 	since   time.Time     // when a rescue last took that few
@@ -21,6 +26,7 @@ type retries struct {
 
 func (r *retries) succeeded(now time.Time, a attempt) {
 	r.successRate += (1 - r.successRate) / window
+	r.wasteRate -= r.wasteRate / window
 	stale := now.Sub(r.since) > forgetAfter
 	if stale || a.age < r.soonest {
 		r.soonest = a.age
@@ -32,6 +38,13 @@ func (r *retries) succeeded(now time.Time, a attempt) {
 }
 
 func (r *retries) failed() { r.successRate -= r.successRate / window }
+
+// gaveUp records a call that has retried in vain.
+func (r *retries) gaveUp() { r.wasteRate += (1 - r.wasteRate) / window }
+
+// wasteful reports whether calls have lately retried in vain. Until they do, retries
+// work, however many of them fail on the way.
+func (r *retries) wasteful() bool { return r.wasteRate > tolerableWaste }
 
 // tooEarly reports whether every recent rescue took several retries, and more than a.
 func (r *retries) tooEarly(now time.Time, a attempt) bool {

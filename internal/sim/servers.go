@@ -62,6 +62,14 @@ func failsFirst(n, status int) func() Server {
 	return refuseIf(status, func(_ *rand.Rand, _ time.Duration, attempt int) bool { return attempt <= n })
 }
 
+// FailsUpTo answers from none to most of each call's first attempts with status. No number
+// is likelier than another.
+func FailsUpTo(most, status int) func() Server {
+	return refuseIf(status, func(random *rand.Rand, _ time.Duration, attempt int) bool {
+		return attempt <= most && random.IntN(most+2-attempt) != 0
+	})
+}
+
 // Slow takes delay longer over a share of all requests.
 func Slow(share float64, delay time.Duration) func() Server {
 	return func() Server {

@@ -43,6 +43,7 @@ var Small = []Kind{
 		s.Server = Flaky(d.linear(0.05, 0.4), http.StatusTooManyRequests)
 	}),
 	small("Every call fails 1 to 3 times", func(s *Scenario, d dice) { s.Server = failsFirst(1+d.IntN(3), d.anyStatus()) }),
+	small("Each call fails up to 3 times", func(s *Scenario, d dice) { s.Server = FailsUpTo(3, d.anyStatus()) }),
 	small("Cold resources", func(s *Scenario, d dice) {
 		s.Shards = 1 + d.IntN(3)
 		s.ByAge = true
@@ -61,11 +62,6 @@ var Small = []Kind{
 
 // SmallHeldOut is to [Small] what [HeldOut] is to [Fleet].
 var SmallHeldOut = []Kind{
-	small("Each call fails up to 3 times", func(s *Scenario, d dice) {
-		s.Server = refuseIf(d.anyStatus(), func(random *rand.Rand, _ time.Duration, attempt int) bool {
-			return attempt < 4 && random.IntN(5-attempt) != 0 // No number of failures is likelier than another.
-		})
-	}),
 	small("Bad spells", func(s *Scenario, d dice) {
 		length := seconds(d.log(2, 60))
 		share := d.linear(0.4, 0.8)
@@ -74,6 +70,25 @@ var SmallHeldOut = []Kind{
 		})
 	}),
 	small("Failures of every sort", func(s *Scenario, d dice) { s.Server = assorted(d.linear(0.1, 0.45)) }),
+	small("Failures that come in runs", func(s *Scenario, d dice) {
+		s.Server = streaky(d.linear(0.05, 0.25), d.linear(0.5, 0.8), d.anyStatus())
+	}),
+}
+
+// streaky fails a request with the chance begin after a success, and persist after a failure.
+func streaky(begin, persist float64, status int) func() Server {
+	return func() Server {
+		random := newRandom()
+		chance := begin
+		return func(time.Duration, int) Answer {
+			if random.Float64() < chance {
+				chance = persist
+				return Answer{Status: status}
+			}
+			chance = begin
+			return ok
+		}
+	}
 }
 
 // assorted fails a share of all requests, each in one of the ways that a gateway does.
