@@ -90,7 +90,7 @@ type attempt struct {
 	sent  time.Time     // zero if the origin was not yet in trouble
 	retry int           // 1 for the call's first retry here; zero for a first attempt
 	age   time.Duration // time from the call's first failure until it was sent
-	paid  bool          // its call holds a permit
+	paid  bool          // the call holds a permit
 	batch int           // value of pace.batch when it was sent
 }
 
@@ -100,7 +100,7 @@ func newController(cfg Config, now time.Time) controller {
 		permits: float64(cfg.Reserve),
 		pace:    pace{lastSent: now, lastUnpaid: now},
 		callers: callers{lastStart: now, prompt: 1},
-		retries: retries{successRate: (fairNews + goodNews) / 2},
+		retries: retries{successRate: (wakeRate + lateWakeRate) / 2},
 	}
 }
 
@@ -131,7 +131,7 @@ func (c *controller) succeeded(now time.Time, a attempt, waiting int) {
 func (c *controller) judge() verdict {
 	e := &c.experiment
 	switch {
-	case e.mostFail() && c.retries.successRate < fairNews && c.retries.wasteful():
+	case e.mostFail() && c.retries.successRate < wakeRate && c.retries.wasteful():
 		return harmful
 	case !e.running():
 		return unknown

@@ -8,7 +8,7 @@ import (
 // A Plan says how a call waits for its retry.
 type Plan struct {
 	Wait time.Duration   // longest that the backoff lasts
-	News <-chan struct{} // closed to end the backoff early; may be nil
+	Wake <-chan struct{} // closed to end the backoff early; may be nil
 
 	// Granted says that the retry goes when the backoff ends. If not, the call must
 	// then [Ticket.Queue], for at most MaxQueue.
@@ -36,7 +36,10 @@ const (
 )
 
 const (
-	// lateRetry is the first retry that needs good news to go early, unless the call
+	// defaultRetries is how many retries the default policy makes.
+	defaultRetries = 4
+
+	// lateRetry is the first retry that needs lateWakeRate to go early, unless the call
 	// has that many attempts to spare.
 	lateRetry = 3
 
@@ -123,7 +126,7 @@ func (t *Ticket) adapt(q *queue, r *Retry, p *Plan) {
 	t.scheduled += p.Wait + q.latency.failure
 	if !r.RateLimited {
 		late := r.Number >= lateRetry && r.Left < lateRetry
-		p.News = q.news(late && q.last != Unreached)
+		p.Wake = q.wakeChannel(late && q.last != Unreached)
 	}
 }
 
@@ -165,7 +168,7 @@ func (t *Ticket) goesAlone(q *queue, r *Retry) bool {
 // admit completes the plan of a call that has no permit, unless a limit stops the call.
 func (t *Ticket) admit(q *queue, r *Retry, p *Plan) Limit {
 	p.limitsSet = r.LimitsSet && t.cfg.FollowsLimits
-	p.manyAttempts = r.Left > shortRun
+	p.manyAttempts = r.Left > defaultRetries
 	p.MaxQueue, p.limit = t.maxQueue(q, r, p)
 	if !p.limitsSet || t.hadLastChance {
 		// A long wait is not worth beginning if it leaves next to no time to queue.

@@ -262,7 +262,7 @@ func TestACallPaysOnlyIfItIsWasted(t *testing.T) {
 	}
 }
 
-func TestNews(t *testing.T) {
+func TestWake(t *testing.T) {
 	for name, tc := range map[string]struct {
 		number, left int
 		run          int
@@ -270,13 +270,13 @@ func TestNews(t *testing.T) {
 		answer       attempt
 		wakes        bool
 	}{
-		"a rescue":                     {2, 2, 0, 0.4, attempt{retry: 1}, true},
-		"not where most retries fail":  {2, 2, 0, 0.35, attempt{retry: 1}, false},
-		"nor a first attempt":          {2, 2, 16, 0.9, attempt{}, false},
-		"unless it ends a long outage": {2, 2, 17, 0, attempt{}, true},
-		"a late retry needs good news": {3, 2, 17, 0.78, attempt{retry: 1}, false},
-		"and gets it":                  {3, 2, 0, 0.8, attempt{retry: 1}, true},
-		"or has attempts to spare":     {3, 3, 0, 0.4, attempt{retry: 1}, true},
+		"a rescue":                         {2, 2, 0, 0.4, attempt{retry: 1}, true},
+		"not where most retries fail":      {2, 2, 0, 0.35, attempt{retry: 1}, false},
+		"nor a first attempt":              {2, 2, 16, 0.9, attempt{}, false},
+		"unless it ends a long outage":     {2, 2, 17, 0, attempt{}, true},
+		"a late retry needs a higher rate": {3, 2, 17, 0.78, attempt{retry: 1}, false},
+		"and gets it":                      {3, 2, 0, 0.8, attempt{retry: 1}, true},
+		"or has attempts to spare":         {3, 3, 0, 0.4, attempt{retry: 1}, true},
 	} {
 		onSite(t, name, func(t *testing.T, s *site) {
 			ticket := s.failing()
@@ -287,7 +287,7 @@ func TestNews(t *testing.T) {
 			ticket.queue.run.length = tc.run
 			ticket.queue.retries.successRate = tc.successRate
 			ticket.queue.answered(time.Now(), tc.answer)
-			woke, _ := sleeper{}.Wait(p.News, ms)
+			woke, _ := sleeper{}.Wait(p.Wake, ms)
 			assert.Equal(t, tc.wakes, woke)
 		})
 	}
@@ -302,7 +302,7 @@ func TestNews(t *testing.T) {
 		r.Number = 1
 		r.Left = 1
 		last, _ := ticket.Plan(r)
-		assert.Nil(t, last.News)
+		assert.Nil(t, last.Wake)
 		assert.InDelta(t, early.Wait-sec+35*ms, last.Wait, float64(5*ms))
 	})
 }

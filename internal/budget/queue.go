@@ -16,7 +16,7 @@ type queue struct {
 	timer   *time.Timer
 
 	// Channels that are closed to end backoffs early; nil while nobody listens.
-	fair, good chan struct{}
+	wake, lateWake chan struct{}
 }
 
 // A waiter is a call in a queue.
@@ -24,7 +24,7 @@ type waiter struct {
 	due     time.Time // the waiter with the earliest is served first
 	order   uint64    // among equals, the lowest is served first
 	index   int       // place in the heap; -1 once served
-	paid    bool      // it was served with a permit
+	paid    bool      // the call was served with a permit
 	granted chan struct{}
 }
 
@@ -63,12 +63,12 @@ func (q *queue) wakeIn(d time.Duration) {
 	})
 }
 
-// news returns a channel that is closed when a backoff may end. A late attempt
-// needs better news, so that the call keeps one for the end of a blip.
-func (q *queue) news(late bool) <-chan struct{} {
-	ch := &q.fair
+// wakeChannel returns a channel that is closed when a backoff may end. A late attempt
+// needs a higher success rate, so that the call keeps one for the end of a blip.
+func (q *queue) wakeChannel(late bool) <-chan struct{} {
+	ch := &q.wake
 	if late {
-		ch = &q.good
+		ch = &q.lateWake
 	}
 	if *ch == nil {
 		*ch = make(chan struct{})
@@ -76,18 +76,18 @@ func (q *queue) news(late bool) <-chan struct{} {
 	return *ch
 }
 
-// answered records a healthy answer to a, and lets go the calls that it is news for.
+// answered records a healthy answer to a, and wakes the calls that may now succeed.
 func (q *queue) answered(now time.Time, a attempt) {
 	recovered := q.run.length > longRun
 	q.succeeded(now, a, q.waiting)
 	rescue := a.retry > 0 && !q.holdsBack(now)
-	if q.fair != nil && (recovered || (rescue && q.retries.successRate > fairNews)) {
-		close(q.fair)
-		q.fair = nil
+	if q.wake != nil && (recovered || (rescue && q.retries.successRate > wakeRate)) {
+		close(q.wake)
+		q.wake = nil
 	}
-	if q.good != nil && rescue && q.retries.successRate > goodNews {
-		close(q.good)
-		q.good = nil
+	if q.lateWake != nil && rescue && q.retries.successRate > lateWakeRate {
+		close(q.lateWake)
+		q.lateWake = nil
 	}
 	q.serve(now)
 }

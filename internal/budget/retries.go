@@ -4,10 +4,10 @@ import "time"
 
 const (
 	// A rescue ends the backoff of other calls, if more than this share of recent
-	// retries succeeded. Fair news is a flaky origin, and good news is one that has
-	// recovered.
-	fairNews = 0.4
-	goodNews = 0.8
+	// retries succeeded. A flaky origin reaches wakeRate. A call's last attempts wait for
+	// lateWakeRate, which shows that it has recovered.
+	wakeRate     = 0.4
+	lateWakeRate = 0.8
 
 	// tolerableWaste is the share of retried calls that may fail all the same before failed
 	// retries are held against an origin. One call exceeds it, until four more are rescued.

@@ -90,7 +90,7 @@ func (r *Retry) adaptiveWait(latency time.Duration) (time.Duration, bool) {
 	// For a call of limited patience, the schedule shrinks until the next attempts and
 	// their longest waits fit. MaxElapsed alone only cuts the last wait short.
 	if r.Patience < r.TimeLeft || !r.Deadline.IsZero() {
-		ahead := min(r.Left, shortRun)
+		ahead := min(r.Left, defaultRetries)
 		longest := r.schedule().longest(r.Number, ahead)
 		fit := max(min(r.Patience, r.untilDeadline()-Times(ahead, latency)), 0)
 		if fit < longest {
