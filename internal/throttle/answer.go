@@ -11,7 +11,7 @@ type Result int
 
 // The results.
 const (
-	Unknown         Result = iota // it says nothing of the quota, as with a cache hit or no response
+	Unknown         Result = iota // the outcome says nothing of the quota, as with a cache hit or no response
 	Served                        // the server counted the request, whatever it made of it
 	Limited                       // the server refused it, because of the quota
 	EndpointLimited               // the server refused it, because of a limit on its [Endpoint] alone

@@ -30,7 +30,7 @@ type bookings struct {
 	askAt     time.Time // time before which there is no use in asking
 
 	askedAt   time.Time     // when the question under way was asked; zero if none is
-	patience  time.Duration // how long the most hurried call waits for an answer; zero if none waits
+	maxWait   time.Duration // how long the most hurried call waits for an answer; zero if none waits
 	roundTrip time.Duration // mean time that the Store takes
 	pauses    int           // answers in a row that were pauses
 
@@ -61,7 +61,7 @@ func (b *bookings) forget() {
 func (b *bookings) idle() {
 	if b != nil {
 		b.forget()
-		b.patience = 0
+		b.maxWait = 0
 	}
 }
 
@@ -103,8 +103,8 @@ func (b *bookings) slot(s *schedule, cost float64) time.Time {
 
 // hurry makes sure that the queue does not wait for the Store longer than w can.
 func (b *bookings) hurry(w *waiter) {
-	if w.store != nil && (b.patience == 0 || w.store.patience < b.patience) {
-		b.patience = w.store.patience
+	if w.store != nil && (b.maxWait == 0 || w.store.maxWait < b.maxWait) {
+		b.maxWait = w.store.maxWait
 	}
 }
 
@@ -165,14 +165,16 @@ func (l *limiter) bookedSlot(w *waiter, own, now time.Time) time.Time {
 	if b.askedAt.IsZero() {
 		return earliest(askAt, latest(own, starvedAt))
 	}
-	impatientAt := latest(b.slot(&l.stated, cost), earliest(b.askedAt.Add(b.patience), w.Deadline))
-	return latest(own, earliest(impatientAt, starvedAt))
+	maxWaitEnds := latest(b.slot(&l.stated, cost), earliest(b.askedAt.Add(b.maxWait), w.Deadline))
+	return latest(own, earliest(maxWaitEnds, starvedAt))
 }
 
 // coverage reports whether the Store has cleared w to go, and for when. It also reports
 // whether to ask the Store now, and for how many units.
 func (l *limiter) coverage(w *waiter, now time.Time) (slot time.Time, covered bool, units float64, wanted bool) {
-	b, s, cost := l.bookings, &l.stated, w.ticket.load.cost
+	b := l.bookings
+	s := &l.stated
+	cost := w.ticket.load.cost
 	if s.rate == 0 {
 		age := now.Sub(b.clearedAt)
 		covered = age <= bookingRange && !b.clearedAt.Before(w.joined)
@@ -191,7 +193,9 @@ func (l *limiter) coverage(w *waiter, now time.Time) (slot time.Time, covered bo
 
 // book asks the Store for so many units. With none, it only asks if there is a pause.
 func (l *limiter) book(w *waiter, units float64, now time.Time) {
-	b, asked, call := l.bookings, l.stated, w.store
+	b := l.bookings
+	asked := l.stated // This is a copy, since the rate may change before the Store answers.
+	call := w.store
 	keys := b.keys(l.key, now)
 	key := keys[len(keys)-1].String()
 	within := bookingRange + asked.tolerance(w.ticket.load.cost)

@@ -22,8 +22,9 @@
 //
 // # Pauses and probes
 //
-// A refusal begins a pause, which lasts until a probe is served. Only an answer that used
-// the quota counts: a cache hit or a 500 may never have met the limiter. If the server
+// A refusal begins a pause, which lasts until a probe passes. Only an answer that used
+// the quota counts: a cache hit or a 500 may never have met the server's limiter. A probe
+// also passes if it stays unanswered for far longer than a refusal takes. If the server
 // names no wait, or one that proves too short, the wait grows with the time that it
 // has been refusing. One call goes on probing while it has attempts to spare, since
 // a resource that is cold may refuse only its first few requests.

@@ -53,7 +53,7 @@ func (l *limiter) passesBatch(w *waiter, now time.Time) bool {
 	return expected.After(w.Deadline) && last.Deadline.Sub(now)/2 > expected.Sub(now)
 }
 
-// review judges every waiting call again, after news that changes the forecast.
+// review judges every waiting call again, after an event that changes the forecast.
 func (l *limiter) review(now time.Time) {
 	var ahead load
 	for w := range l.queue.all() {

@@ -46,7 +46,7 @@ type learnedRate struct {
 	began  time.Time // start of the run
 	last   time.Time // when the last request was sent
 	taken  float64   // requests of the run that were not refused
-	recent float64   // those of them in about the second before last
+	recent float64   // part of taken that was sent in about the second up to last
 }
 
 func (r *learnedRate) lift() {

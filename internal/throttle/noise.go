@@ -31,7 +31,7 @@ type noise struct {
 	until   time.Time // end of the time in which refusals are taken for noise
 	strikes float64
 
-	doubts float64 // recent signs of the second and third kind
+	doubts float64 // recent prompt probes that were served, and paced retries that were refused
 
 	sample sample
 	best   float64 // most successes a second in a sample

@@ -13,7 +13,7 @@ const (
 
 	// Servers refuse quickly and may serve slowly. So a probe has passed once it has been
 	// silent for probeLatencies times as long as the last refusal took. A long pause is
-	// worth more patience: one part in probeShare of it, up to shortestWindow.
+	// worth a longer silence: one part in probeShare of it, up to shortestWindow.
 	probeLatencies = 3
 	probeShare     = 30
 )
@@ -30,7 +30,7 @@ const (
 )
 
 // A pause holds every call of a quota but one at a time, the probe. It ends when a probe
-// is served, and grows when one is refused.
+// is served or is long unanswered, and grows when a probe is refused.
 //
 // Once the wait is over, any call may be the probe. The wait may concern one call only, or
 // be wrong, so a call that can afford a refusal is also sent early now and then.
@@ -69,8 +69,8 @@ type probe struct {
 	attempt  uint64 // zero if no probe is in flight
 	endpoint Endpoint
 	weight   float64       // what the learned rate counts the probe as
-	early    bool          // it was sent before the wait was over
-	prompt   bool          // it followed a refusal so closely that a real limit would refuse it too
+	early    bool          // the probe was sent before the wait was over
+	prompt   bool          // the probe followed a refusal so closely that a real limit would refuse it too
 	idle     time.Duration // how long after the wait was over its call came
 	passes   time.Time     // when its silence counts as a success
 }
@@ -161,8 +161,8 @@ func (p *pause) probeAt(w *waiter, desperate bool) time.Time {
 
 // silence returns how long a probe must go unanswered to pass.
 func (p *pause) silence() time.Duration {
-	patience := min(p.until.Sub(p.since)/probeShare, shortestWindow)
-	return max(probeLatencies*p.lastRefusal.took, patience, timerSlack)
+	share := min(p.until.Sub(p.since)/probeShare, shortestWindow)
+	return max(probeLatencies*p.lastRefusal.took, share, timerSlack)
 }
 
 // needsSharing reports whether the Store has yet to hear of the wait, which ended at

@@ -9,7 +9,7 @@ import (
 // Caller is what the throttle needs of a call.
 type Caller interface {
 	Context() context.Context
-	// Terms returns those on which the call joins a queue of this length, at a server
+	// Terms returns the terms on which the call joins a queue of this length, at a server
 	// that takes about latency to answer.
 	Terms(queued int, latency time.Duration) Terms
 	// Wait blocks until ready, for at most d. It reports false if the caller gave up.
@@ -127,7 +127,7 @@ func (t *Ticket) lock() *limiter {
 	}
 }
 
-// TryAcquire takes a slot if one is free now. With a Store, it waits for its answer.
+// TryAcquire takes a slot if one is free now. With a Store, it waits for the Store's answer.
 func (t *Ticket) TryAcquire(x Caller) bool { return t.acquireAll(x, false) == Granted }
 
 // Acquire waits for a slot. One that is granted must be given back with [Ticket.Answered]
