@@ -132,6 +132,22 @@ func TestReloadKeepsTheLowestRateOfAKey(t *testing.T) {
 	})
 }
 
+func TestFirstStatedRateReachesWaitingCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		refusal := answer(429, "Retry-After", "10")
+		transport := with(t, play(refusal, answer(200)), throttled(0))
+		start := time.Now()
+		var calls sync.WaitGroup
+		for range 50 {
+			calls.Go(func() { roundTrip(transport, request(t.Context(), "POST", testURL, nil)) })
+			synctest.Wait()
+		}
+		require.NoError(t, transport.SetPolicies(throttled(1), nil))
+		calls.Wait()
+		assert.GreaterOrEqual(t, time.Since(start), 58*time.Second, "the pause, and then one a second")
+	})
+}
+
 func TestFewRefusalsDoNotCollapseTheRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ok, refusal := after(10*time.Millisecond, answer(200)), after(10*time.Millisecond, answer(429, "Retry-After-Ms", "20"))

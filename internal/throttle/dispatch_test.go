@@ -186,3 +186,16 @@ func TestTable(t *testing.T) {
 		},
 	}.check(t)
 }
+
+func TestStatedRateIsNotAnEndpointsOwn(t *testing.T) {
+	rules{
+		"after a reload": func(r *rig) {
+			r.config = Config{Rate: 100}
+			r.call().answer(Answer{Result: EndpointLimited, Wait: time.Minute})
+			c := r.call(unrepeatable).is("waiting")
+			l := r.table.find(c.ticket.inner.key)
+			l.reload(r.start)
+			r.Zero(l.stated.rate)
+		},
+	}.check(t)
+}

@@ -23,7 +23,7 @@ func (t *Ticket) endpointTicket() *Ticket {
 	}
 	if t.inner == nil && t.limiter.split.Load() {
 		name := t.endpoint.Method + " " + strconv.FormatUint(uint64(t.endpoint.Path), 10)
-		t.inner = &Ticket{table: t.table, key: t.key.Within(name), load: load{requests: 1, cost: 1}, sent: t.sent}
+		t.inner = &Ticket{table: t.table, key: t.key.Within(name), load: load{requests: 1, cost: 1}, sent: t.sent, isInner: true}
 	}
 	return t.inner
 }

@@ -29,7 +29,7 @@ type limiter struct {
 	bookings *bookings // nil unless calls have a Store
 
 	version uint64 // version of the settings that the stated rate comes from
-	source  Source // policy that states the rate; nil if none does
+	source  Source // policy that states the rate, or else that of the first call to queue; nil if neither
 
 	attempts uint64        // requests sent so far
 	meanCost float64       // zero until a request has had a cost
@@ -70,7 +70,7 @@ func (l *limiter) configure(x Caller, c *Config, now time.Time) {
 	}
 }
 
-// reload takes the stated rate afresh from the policy that stated it.
+// reload takes the stated rate afresh from its source.
 func (l *limiter) reload(now time.Time) {
 	if l.source != nil {
 		c := l.source()

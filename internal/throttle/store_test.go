@@ -213,3 +213,15 @@ func TestSharedKeysNeverChange(t *testing.T) {
 	assert.Equal(t, "a324a2bd16bf198da7c64a33eb5f6441", key.String())
 	assert.Equal(t, "d9783002aa6d5727416b2a8b8ba24e06", key.Within("bypass").String())
 }
+
+// A cut download may be answered long after its slot was given back.
+func TestPauseAtALimiterThatNoCallHasUsed(t *testing.T) {
+	rules{
+		"is shared": func(r *rig) {
+			s := &fakeStore{free: map[string]time.Time{}}
+			r.config = Config{Store: &Guard{Store: s, Owner: "owner"}}
+			r.newCall().refuse(time.Minute)
+			r.Equal(r.start.Add(time.Minute), s.free[r.key.String()])
+		},
+	}.check(t)
+}

@@ -72,6 +72,7 @@ type Ticket struct {
 
 	endpoint Endpoint
 	inner    *Ticket // ticket at the endpoint's own limiter; nil if it has none
+	isInner  bool    // this is such a ticket, to which no policy's settings apply
 
 	attempt  uint64    // the limiter's number for the attempt in flight; zero if none is
 	sent     time.Time // when the last attempt was sent; zero before the first
@@ -201,6 +202,9 @@ func (w *waiter) await(x Caller) Verdict {
 	l := w.ticket.lock() // A limiter with calls in its queue stays in the table.
 	w.joined = l.now()
 	l.configure(x, &w.ticket.config, w.joined)
+	if l.source == nil && !w.ticket.isInner { // New settings may state a rate while the call waits.
+		l.source = x.Source()
+	}
 	l.advance(w.joined)
 	l.label(x, w.joined)
 	l.bookings.hurry(w)
@@ -281,6 +285,7 @@ func (t *Ticket) answered(x Caller, a *Answer) (paces bool) {
 	var keys []Key
 	var pause time.Duration
 	if p := &l.pause; t.health != nil && p.needsSharing(pausedUntil, now) {
+		l.configure(x, &t.config, now) // The limiter may be newer than the call's last slot.
 		p.shared = true
 		l.bookings.forget()
 		keys = l.bookings.keys(l.key, now)
