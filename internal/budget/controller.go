@@ -201,11 +201,16 @@ func (c *controller) didHarm(a attempt) bool {
 }
 
 // poolAtLimit reports whether a large pool asks for more than the origin allows. Its calls
-// would spend their attempts in competing with each other. A 429 alone does not show that:
+// would spend their attempts in competing with each other. A refusal alone does not show that:
 // the server must name a wait, or calls must have been wasted.
 func (c *controller) poolAtLimit() bool {
-	limited := c.last == RateLimited && (c.named || c.retries.wasteful())
-	return limited && c.callers.workers() > c.Reserve
+	switch {
+	case c.callers.workers() <= c.Reserve, !c.named && !c.retries.wasteful():
+		return false
+	case c.last == Refused:
+		return c.callers.blocked() && c.retries.successRate < mostFailing
+	}
+	return c.last == RateLimited
 }
 
 func (c *controller) extendRun(now time.Time) {

@@ -95,6 +95,7 @@ func named(r *rig) { r.named = true }
 func waste(r *rig) { r.retries.gaveUp() }
 
 func TestWhatARetryCosts(t *testing.T) {
+	lowSuccess := func(r *rig) { r.retries.successRate = 0.5 }
 	for name, tc := range map[string]struct {
 		history []history
 		retry   int
@@ -117,7 +118,10 @@ func TestWhatARetryCosts(t *testing.T) {
 		"and not before":                               {[]history{rescue, workers(11)}, 1, RateLimited, 0},
 		"nor after several rescues":                    {[]history{waste, times(4, rescue), workers(11)}, 1, RateLimited, 0},
 		"a small pool never does":                      {[]history{rescue, workers(10), named}, 1, RateLimited, 0},
-		"nor any pool for a refusal":                   {[]history{rescue, workers(11), named, waste}, 1, Refused, 0},
+		"a 503 costs it if many retries fail":          {[]history{rescue, workers(11), waste, lowSuccess}, 1, Refused, -4},
+		"but not with no call wasted":                  {[]history{rescue, workers(11), lowSuccess}, 1, Refused, 0},
+		"nor if no server was reached":                 {[]history{rescue, workers(11), waste, lowSuccess}, 1, Unreached, 0},
+		"nor if most retries succeed":                  {[]history{times(9, rescue), workers(11), waste}, 1, Refused, 0},
 	} {
 		r := play(tc.history...)
 		r.permits = 5

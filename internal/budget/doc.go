@@ -34,7 +34,7 @@
 // Where many fail with no sign of harm, a wasted call costs nothing and each rescue cancels any debt.
 // A 502 or a failed dial is taken to cost the server nothing, so no retry is held back after one.
 //
-// A large pool of workers at a rate limit pays the price of overload, if the server names its waits or
+// A large pool of workers at a limit pays the price of overload, if the server names its waits or
 // calls are wasted. That is for its own sake: its calls would otherwise spend their attempts in
 // competing with each other.
 //
