@@ -68,8 +68,8 @@ type policy struct {
 	throttled bool                                                  // calls go through a Throttle
 	newGate   func(*roundTrip, *http.Request) (gate, *http.Request) // nil for the built-in policy
 	budget    budget.Config
-	set       userLimits      // the limits that the user has set, without the defaults
-	store     *throttle.Guard // nil without a Store
+	set       userLimits           // the limits that the user has set, without the defaults
+	store     *throttle.OwnedStore // nil without a Store
 	meters    *meters
 	version   uint64 // of the whole set of policies; a later set has a higher one
 }
@@ -91,7 +91,7 @@ func resolve(own Policy, parent *policy, key, route string, m *metrics) *policy 
 		p.IdempotencyHeaders[i] = http.CanonicalHeaderKey(header)
 	}
 	if own.Throttle != nil && own.Throttle.Store != nil {
-		p.store = &throttle.Guard{Store: own.Throttle.Store, Owner: key + " " + route}
+		p.store = &throttle.OwnedStore{Store: own.Throttle.Store, Owner: key + " " + route}
 	}
 	p.ownQuota = route != "" && own.Throttle != nil && own.Throttle.Rate > 0
 	p.throttled = p.Throttle != nil && p.Throttle.Rate != Off

@@ -33,7 +33,7 @@ func (l *limiter) answered(t *Ticket, a *Answer, now time.Time) {
 	wasPaused, refusedProbes := p.active(), p.refusedProbes
 	isProbe := p.probing() && t.attempt == p.probe.attempt
 	if t.attempt != 0 {
-		l.window.inFlight--
+		l.concurrency.inFlight--
 		t.attempt = 0
 	}
 	bucketsChanged, explained := l.buckets.answered(t, a, now)
@@ -76,7 +76,7 @@ func (l *limiter) served(t *Ticket, a *Answer, isProbe bool, now time.Time) {
 	if a.Buckets != nil { // They say more than the counts do.
 		return
 	}
-	l.learned.served(a.Quota.Remaining, l.window.inFlight, now)
+	l.learned.served(a.Quota.Remaining, l.concurrency.inFlight, now)
 	if a.Quota.Wait > 0 && !l.lenient && !p.active() && !t.sent.Before(p.lastBegan) {
 		p.hold(t, spentQuota, a.Quota.Wait, now)
 	}
@@ -113,11 +113,11 @@ func (l *limiter) limited(t *Ticket, a *Answer, isProbe, explained bool, now tim
 	if l.noise.explains(t.refusals > 1, now) && !p.active() {
 		return
 	}
-	l.window.refused(t.sent, l.latency, now)
+	l.concurrency.refused(t.sent, l.latency, now)
 	if stale {
 		return
 	}
-	if t.refusals > 1 && !p.active() && l.learned.base > 0 && l.window.inFlight == 0 {
+	if t.refusals > 1 && !p.active() && l.learned.base > 0 && l.concurrency.inFlight == 0 {
 		l.noise.pacedRetryRefused()
 	}
 
@@ -142,5 +142,5 @@ func (l *limiter) hold(t *Ticket, why cause, wait time.Duration, isProbe bool, n
 		p.probeRefused(now)
 	}
 	p.hold(t, why, wait, now)
-	p.lastRefusal = lastRefusal{sent: t.sent, took: now.Sub(t.sent), inFlight: l.window.inFlight}
+	p.lastRefusal = lastRefusal{sent: t.sent, took: now.Sub(t.sent), inFlight: l.concurrency.inFlight}
 }

@@ -53,7 +53,7 @@ func (l *limiter) ownSlot(t *Ticket, now time.Time) time.Time {
 	if t.load.cost == 0 {
 		return now
 	}
-	slot := latest(l.stated.slot(t.load.cost), l.window.slot())
+	slot := latest(l.stated.slot(t.load.cost), l.concurrency.slot())
 	if l.learns(t) {
 		slot = latest(slot, l.learned.next)
 	}
@@ -161,7 +161,7 @@ func (l *limiter) probeSlot(w *waiter, now time.Time) time.Time {
 	slot := latest(now, l.pause.probeAt(w, desperate))
 	slot = latest(slot, l.stated.slot(t.load.cost))
 	if !desperate {
-		slot = latest(slot, earliest(l.window.slot(), l.pause.until))
+		slot = latest(slot, earliest(l.concurrency.slot(), l.pause.until))
 		if tokensAt := l.buckets.slot(t, now); w.outlasts(tokensAt, now) {
 			slot = latest(slot, tokensAt)
 		}

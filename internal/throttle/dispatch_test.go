@@ -101,17 +101,17 @@ func TestQueue(t *testing.T) {
 			c := r.call()
 			fork := c.ticket.Fork()
 			c.ticket.Release()
-			r.Equal(1, r.table.find(r.key).window.inFlight)
+			r.Equal(1, r.table.find(r.key).concurrency.inFlight)
 			fork.Release()
 			fork.Release()
-			r.Zero(r.table.find(r.key).window.inFlight)
+			r.Zero(r.table.find(r.key).concurrency.inFlight)
 		},
 		"a call that moves draws on the other quota": func(r *rig) {
 			r.config.Rate = 1
 			c := r.call()
 			c.ticket.MoveTo(Key{1})
 			c.acquire().is("sent at 0s")
-			r.Zero(r.table.find(r.key).window.inFlight)
+			r.Zero(r.table.find(r.key).concurrency.inFlight)
 		},
 	}.check(t)
 }
@@ -134,7 +134,7 @@ func TestSettings(t *testing.T) {
 			r.table.Wake()
 			r.sleep(0)
 			next.is("sent at 0s").serve()
-			r.Equal(1, r.table.find(r.key).window.inFlight)
+			r.Equal(1, r.table.find(r.key).concurrency.inFlight)
 		},
 		"the lowest rate of a key holds, across a reload too": func(r *rig) {
 			r.config.Rate = 1

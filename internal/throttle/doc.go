@@ -12,7 +12,7 @@
 //   - the schedule keeps a stated rate;
 //   - the pause holds every call but one, the probe;
 //   - the learned rate follows a limit that nobody has stated;
-//   - the window follows a limit on the requests in flight;
+//   - the concurrency limit follows a limit on the requests in flight;
 //   - the buckets follow the token quotas that an LLM API reports;
 //   - the bookings share the schedule and the pauses with other processes, through a [Store].
 //
@@ -42,7 +42,7 @@
 //     of its own.
 //   - Refusals go on however far the calls are slowed. They are noise, and are ignored for
 //     a while unless they come in a run.
-//   - Others were in flight, and the first probe was served once one had ended. The window
+//   - Others were in flight, and the first probe was served once one had ended. The concurrency limit
 //     keeps to that number. A rate would waste most of such a limit, since requests differ in length.
 //   - The first probe was served at once, and no limit is known. The refusal was a stray.
 //   - Otherwise, the rate becomes what the server took since the last pause.

@@ -20,13 +20,13 @@ type limiter struct {
 	queue queue
 	timer *time.Timer // runs dispatch when time alone will let a call go; nil until needed
 
-	stated   schedule
-	pause    pause
-	learned  learnedRate
-	window   window
-	noise    noise
-	buckets  *buckets  // nil unless calls estimate their tokens
-	bookings *bookings // nil unless calls have a Store
+	stated      schedule
+	pause       pause
+	learned     learnedRate
+	concurrency concurrencyLimit
+	noise       noise
+	buckets     *buckets  // nil unless calls estimate their tokens
+	bookings    *bookings // nil unless calls have a Store
 
 	version uint64 // version of the settings that the stated rate comes from
 	source  Source // policy that states the rate, or else that of the first call to queue; nil if neither
@@ -99,7 +99,7 @@ func (l *limiter) take(t *Ticket, joined, now time.Time) {
 	}
 	l.stated.take(t.load.cost, joined, now)
 	l.learned.take(l.weight(t.load), joined, now)
-	l.window.take(now)
+	l.concurrency.take(now)
 	l.buckets.take(t, now)
 	l.attempts++
 	t.attempt = l.attempts

@@ -347,7 +347,7 @@ func TestWhatAPauseTeaches(t *testing.T) {
 			c.serve()
 			r.InDelta(firstRate, r.status().Rate, 0)
 		},
-		"a probe that is served once another request ends leaves a window": func(r *rig) {
+		"a probe that is served once another request ends leaves a concurrency limit": func(r *rig) {
 			calls := r.calls(4)
 			r.sleep(10 * ms)
 			calls[3].refuse(sec)
@@ -484,7 +484,7 @@ func TestWhatLooksLikeConcurrency(t *testing.T) {
 		"not under a rate":                              {func(l *limiter) { l.learned.base = 1 }, false},
 		"unless the number in flight repeats":           {func(l *limiter) { l.learned.base = 1; l.refusedBeside = 4 }, true},
 	} {
-		l := &limiter{latency: sec, window: window{size: 4}}
+		l := &limiter{latency: sec, concurrency: concurrencyLimit{size: 4}}
 		l.pause = pause{since: epoch, until: epoch.Add(2 * sec), probe: probe{early: true}, lastRefusal: lastRefusal{inFlight: 4}}
 		tc.change(l)
 		assert.Equal(t, tc.want, l.looksLikeConcurrency(), name)
@@ -493,18 +493,18 @@ func TestWhatLooksLikeConcurrency(t *testing.T) {
 
 func TestWhichProbeIsPrompt(t *testing.T) {
 	for name, tc := range map[string]struct {
-		rate             float64
-		window, inFlight int
-		after            time.Duration
-		want             bool
+		rate           float64
+		size, inFlight int
+		after          time.Duration
+		want           bool
 	}{
 		"within half a request":       {2, 0, 0, 249 * ms, true},
 		"not later":                   {2, 0, 0, 250 * ms, false},
 		"not if others may make room": {2, 0, 1, ms, false},
-		"under a window":              {0, 1, 0, ms, true},
+		"under a concurrency limit":   {0, 1, 0, ms, true},
 		"not if nothing is slowed":    {0, 0, 0, ms, false},
 	} {
-		l := &limiter{learned: learnedRate{base: tc.rate}, window: window{size: tc.window}}
+		l := &limiter{learned: learnedRate{base: tc.rate}, concurrency: concurrencyLimit{size: tc.size}}
 		l.pause = pause{since: epoch, until: epoch.Add(sec), lastRefusal: lastRefusal{sent: epoch, inFlight: tc.inFlight}}
 		l.startProbe(&waiter{ticket: new(Ticket)}, epoch.Add(tc.after))
 		assert.Equal(t, tc.want, l.pause.probe.prompt, name)

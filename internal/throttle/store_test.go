@@ -53,7 +53,7 @@ func (s *fakeStore) Pause(_ context.Context, key string, d time.Duration) error 
 // share gives the rig a Store that takes a millisecond, and whose schedule is busy for so long.
 func (r *rig) share(rate float64, busy time.Duration) *fakeStore {
 	s := &fakeStore{delay: ms, free: map[string]time.Time{r.key.String(): time.Now().Add(busy)}}
-	r.config = Config{Rate: rate, Store: &Guard{Store: s, Owner: "owner"}}
+	r.config = Config{Rate: rate, Store: &OwnedStore{Store: s, Owner: "owner"}}
 	return s
 }
 
@@ -219,7 +219,7 @@ func TestPauseAtALimiterThatNoCallHasUsed(t *testing.T) {
 	rules{
 		"is shared": func(r *rig) {
 			s := &fakeStore{free: map[string]time.Time{}}
-			r.config = Config{Store: &Guard{Store: s, Owner: "owner"}}
+			r.config = Config{Store: &OwnedStore{Store: s, Owner: "owner"}}
 			r.newCall().refuse(time.Minute)
 			r.Equal(r.start.Add(time.Minute), s.free[r.key.String()])
 		},

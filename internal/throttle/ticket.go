@@ -51,10 +51,10 @@ const (
 type Config struct {
 	Rate          float64 // units of cost a second; zero if the rate is to be learned
 	Burst         float64
-	Store         *Guard // nil for none
-	Version       uint64 // settings with a higher one replace these
-	VariesInCost  bool   // requests do not all cost 1
-	FollowsTokens bool   // requests come with an estimate of their tokens
+	Store         *OwnedStore // nil for none
+	Version       uint64      // settings with a higher one replace these
+	VariesInCost  bool        // requests do not all cost 1
+	FollowsTokens bool        // requests come with an estimate of their tokens
 }
 
 // A Source returns the settings that a policy has now. It outlives the call that gave it.
