@@ -114,7 +114,7 @@ func (l *limiter) nextInPause(now time.Time) (*waiter, Verdict, time.Time) {
 func (l *limiter) nextProbe(now time.Time) (next *waiter, at time.Time) {
 	consider := func(w *waiter) {
 		slot := l.probeSlot(w, now)
-		if next == nil || slot.Before(at) || (slot.Equal(at) && w.probesBefore(next)) {
+		if next == nil || slot.Before(at) || (slot.Equal(at) && l.pause.prefers(w, next)) {
 			next = w
 			at = slot
 		}
@@ -129,14 +129,6 @@ func (l *limiter) nextProbe(now time.Time) (next *waiter, at time.Time) {
 	}
 	consider(l.queue.tail())
 	return next, at
-}
-
-// probesBefore reports whether w makes a better probe than other. The call that has been
-// refused most goes on probing while it has attempts to spare. If the calls took turns and
-// each had a resource that refuses its first few requests, the pause would last for
-// several rounds of its longest wait.
-func (w *waiter) probesBefore(other *waiter) bool {
-	return w.Repeatable && other.ticket.refusals > 0 && w.ticket.refusals > other.ticket.refusals
 }
 
 // standstillEnds returns when w has spent as long in this pause as it will.

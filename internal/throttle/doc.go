@@ -26,8 +26,8 @@
 // the quota counts: a cache hit or a 500 may never have met the server's limiter. A probe
 // also passes if it stays unanswered for far longer than a refusal takes. If the server
 // names no wait, or one that proves too short, the wait grows with the time that it
-// has been refusing. One call goes on probing while it has attempts to spare, since
-// a resource that is cold may refuse only its first few requests.
+// has been refusing. After a few probes, one call goes on probing while it has attempts
+// to spare, since a resource that is cold may refuse only its first few requests.
 //
 // A named wait may be far too long, or concern one resource. So the next call that can
 // afford a refusal is sent early. Each early probe that is refused puts off the next, from

@@ -159,6 +159,18 @@ func (p *pause) probeAt(w *waiter, desperate bool) time.Time {
 	return earliest(p.nextEarly, p.until)
 }
 
+// prefers reports whether w makes a better probe than other, which is ahead of it.
+//
+// At first the calls take turns, so that a limit which soon has room uses up no call's
+// attempts. But each may have a resource that refuses its first few requests, and a round
+// of long waits takes minutes. So then one call goes on while it has attempts to spare.
+func (p *pause) prefers(w, other *waiter) bool {
+	if p.refusedProbes < enough || !w.Repeatable {
+		return false
+	}
+	return other.ticket.refusals > 0 && w.ticket.refusals > other.ticket.refusals
+}
+
 // silence returns how long a probe must go unanswered to pass.
 func (p *pause) silence() time.Duration {
 	share := min(p.until.Sub(p.since)/probeShare, shortestWindow)

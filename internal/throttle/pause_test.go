@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -291,17 +292,16 @@ func TestGuessedWaits(t *testing.T) {
 			r.sleep(sec)
 			c.is("sent at 1.04s")
 		},
-		"one call goes on probing until its last attempt": func(r *rig) {
+		"calls take turns, and then one goes on probing until its last attempt": func(r *rig) {
 			calls := r.calls(2)
 			calls[0].refuse(sec).acquire()
 			calls[1].refuse(sec).acquire()
-			r.sleep(sec)
-			calls[0].is("sent at 1s").refuse(sec).acquire()
-			r.sleep(sec)
-			unrepeatable(calls[0].is("sent at 2s"))
-			calls[0].refuse(2 * sec).acquire()
-			r.sleep(2 * sec)
-			calls[1].is("sent at 4s")
+			for i, turn := range []int{0, 1, 0, 0, 1} {
+				r.sleep(r.pausedFor())
+				calls[turn].is(fmt.Sprint("sent at ", time.Since(r.start)))
+				calls[turn].terms.Repeatable = i < enough
+				calls[turn].refuse(sec).acquire()
+			}
 		},
 	}.check(t)
 	assert.Equal(t, 8*sec, new(pause).guess(0.25, epoch), "room for two requests at a slow rate")
