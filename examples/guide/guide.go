@@ -62,7 +62,6 @@ func newWebhookClient(base http.RoundTripper) *http.Client {
 		StallTimeout:       30 * time.Second,
 		Classify:           retryServerErrors,
 		IdempotencyHeaders: []string{"Webhook-Id"},
-		Budget:             httpretry.Budget{Ratio: httpretry.Off}, // receivers may share a host
 	}
 	return &http.Client{
 		Transport: httpretry.Must(httpretry.New(httpretry.Config{Base: base, Policy: policy})),
