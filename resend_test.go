@@ -444,3 +444,23 @@ func TestStreamThatALayerBelowHasReadTakesEvenARetiredConnection(t *testing.T) {
 	got := roundTrip(transport, request(t.Context(), "POST", s.URL, oneShot("longer than the buffer")))
 	assert.Equal(t, 200, got.status, got.err)
 }
+
+func TestClosingABodyInTheMiddleOfAReadCancelsItFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := httpretry.Wrap(step(func(req *http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 200, Body: stalledBody{contextBody{req.Context()}}}, nil
+		}))
+		resp, err := transport.RoundTrip(request(t.Context(), "GET", testURL, nil))
+		require.NoError(t, err)
+		go func() { _, _ = io.ReadAll(resp.Body) }()
+		synctest.Wait()
+		assert.ErrorIs(t, resp.Body.Close(), errBoom, "its context had ended")
+	})
+}
+
+type stalledBody struct{ contextBody }
+
+func (b stalledBody) Read([]byte) (int, error) {
+	<-b.ctx.Done()
+	return 0, b.ctx.Err()
+}

@@ -17,6 +17,7 @@ type responseBody struct {
 	attempt *Attempt    // nil if this wraps another body only for the watcher's sake
 	watcher BodyWatcher // nil unless this is the body that the caller gets
 	refuses bool        // the status is above 299, at which HTTP/2 stops an upload
+	reading atomic.Bool // a Read is under way
 	closed  atomic.Bool
 	ended   atomic.Bool // Read has returned an error, or EOF
 }
@@ -32,7 +33,9 @@ func Watch(resp *http.Response, w BodyWatcher) {
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
+	b.reading.Store(true)
 	n, err := b.body.Read(p)
+	b.reading.Store(false)
 	if err == nil || b.ended.Swap(true) {
 		return n, err
 	}
@@ -66,6 +69,9 @@ func (b *responseBody) Close() error {
 	}
 	defer a.end()
 	a.upload.Abort()
+	if b.reading.Load() { // net/http cannot drain a body that is stuck in a Read, so there is no connection to save.
+		a.cancel(nil)
+	}
 	if !b.ended.Load() || a.ctx.Err() == nil {
 		timer := time.AfterFunc(closeGrace, a.end)
 		defer timer.Stop()
