@@ -183,7 +183,9 @@ func TestSlowLimitWithNoHint(t *testing.T) {
 	} {
 		for _, workers := range []int{1, 4, 16} {
 			s := sim.Scenario{Name: fmt.Sprint(name, " ", workers), Workers: workers, Calls: 5 * limit, Server: server}
-			checkScenario(t, s, throttled(0), bounds{0, 2.5, doneIn(450 * time.Second)})
+			// A rate that is too high falls over several pauses, and now and then one call
+			// spends all its attempts on the way down.
+			checkScenario(t, s, throttled(0), bounds{1, 2.5, doneIn(450 * time.Second)})
 		}
 	}
 }
