@@ -1,5 +1,5 @@
 // Bench measures httpretry beside its peers, prints the tables of
-// README.md and draws the picture in docs. It fails if a target is missed.
+// README.md and draws the picture in docs. It fails if a figure passes its bound.
 //
 //	go run .                    # everything
 //	go run . -test.run Budget   # one section

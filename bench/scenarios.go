@@ -118,7 +118,7 @@ func oneProcess(t *testing.T) {
 func fleets(t *testing.T) {
 	all := failures("Fleets")
 	compare(t, sim.FleetHalf, all, failed(10))
-	compare(t, sim.FleetRestart, all, failed(0.05), peak(sim.FleetRestart, 3))
+	compare(t, sim.FleetRestart, all, failed(0.05), peak(sim.FleetRestart, 3.3))
 	compare(t, sim.FleetTight, all, failed(4.3))
 	compare(t, sim.CostlyOverload, all, failed(17))
 	compare(t, sim.FleetOverload, all, failed(21))

@@ -40,7 +40,7 @@ func anthropicSender(t *testing.T, transport http.RoundTripper, retries int) llm
 	return func(model, text string) bool { return message(t.Context(), client, model, text) == nil }
 }
 
-// TestLLMBatch prints, with -v, the figures that bench/README.md shows.
+// With -v, TestLLMBatch prints the figures of each run.
 func TestLLMBatch(t *testing.T) {
 	const prompts, sdkDefaultRetries = 600, 2
 	for _, vendor := range []struct {
