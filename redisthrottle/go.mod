@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.16.0
-	github.com/httpretry/httpretry v0.0.0-20270102114215-5fbc0b9c03f3
+	github.com/httpretry/httpretry v0.0.0-20270102124336-45e476db9079
 	github.com/stretchr/testify v1.8.4
 )
 
