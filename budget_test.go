@@ -280,6 +280,6 @@ func TestSmallScenarios(t *testing.T) {
 	check(sim.Scenario{Name: "8 a second, each fails three times", Rate: 8, Duration: time.Minute, Server: sim.FailsFirst(3)}, bounds{0, 4, nil})
 	check(sim.Scenario{Name: "200 at once, each gets up to three 429s", Workers: 200, Calls: 200, Server: sim.FailsUpTo(3, 429)}, bounds{1, 2.9, nil})
 	check(sim.Scenario{Name: "5 a second, each gets up to four 429s", Rate: 5, Duration: 80 * time.Second, Server: sim.FailsUpTo(4, 429)}, bounds{1, 3.4, nil})
-	check(sim.Scenario{Name: "ten workers, 60 a minute", Workers: 10, Calls: 300, Server: sim.Window(60, time.Minute, false)}, bounds{0, 1.2, nil})
-	check(sim.Scenario{Name: "ten workers, 1 a second", Workers: 10, Calls: 300, Server: sim.Limiter(1, 429, "")}, bounds{35, 4, nil})
+	check(sim.Scenario{Name: "ten workers, 60 a minute", Workers: 10, Calls: 300, Server: sim.Window(60, time.Minute, false)}, bounds{1, 1.2, nil})
+	check(sim.Scenario{Name: "ten workers, 1 a second", Workers: 10, Calls: 300, Server: sim.Limiter(1, 429, "")}, bounds{40, 4, nil})
 }
