@@ -2,11 +2,12 @@ package httpretry
 
 import (
 	"errors"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/httpretry/httpretry/internal/neterr"
 )
 
 func method(req *http.Request) string {
@@ -94,7 +95,7 @@ func sideEffect(err error, ours *http.Request) bool {
 	if !ok || (failed.Op != "Post" && failed.Op != "Patch") {
 		return false
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+	if neterr.IsDial(err) {
 		return false
 	}
 	theirs, err := url.Parse(failed.URL)

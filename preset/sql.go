@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/httpretry/httpretry"
+	"github.com/httpretry/httpretry/internal/neterr"
 )
 
 // SQL is for a [httpretry.Retrier] whose operation is one whole transaction. It
@@ -62,10 +63,7 @@ func worthRetrying(err error) bool {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return dns.IsTemporary || dns.IsTimeout
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-		return true
-	}
-	return timedOutConnecting(err)
+	return neterr.IsDial(err) || timedOutConnecting(err)
 }
 
 // timedOutConnecting reports whether err is pgx's connect_timeout, which also
