@@ -4,8 +4,12 @@ package integration
 
 import (
 	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -36,6 +40,33 @@ func TestBackendIsKilledAndRestarted(t *testing.T) {
 			r.startBackend()
 		})
 		assert.Positive(r.t, r.retried.Load())
+	})
+}
+
+// HAProxy grants no HTTP/2 window for an upload that it refuses, so the connections
+// that are made during an outage may never carry another.
+func TestUploadsWorkAgainAfterAnOutage(t *testing.T) {
+	data := content(0, 100_000)
+	eachProxy(t, settings{HTTP2: true}, func(r *rig) {
+		upload := func() (status int) {
+			ctx, cancel := context.WithTimeout(r.t.Context(), 20*time.Second)
+			defer cancel()
+			ctx = httpretry.WithCall(ctx, httpretry.Call{MaxAttempts: 1})
+			req, _ := http.NewRequestWithContext(ctx, "PUT", r.url(fmt.Sprintf("/?%x", sha256.Sum256(data))), bytes.NewReader(data))
+			resp, err := r.client.Do(req)
+			if err != nil {
+				return 0
+			}
+			defer resp.Body.Close()
+			return resp.StatusCode
+		}
+		require.Equal(r.t, http.StatusOK, upload())
+		require.NoError(r.t, r.backend.Close())
+		for range 20 {
+			require.NotEqual(r.t, http.StatusOK, upload())
+		}
+		r.startBackend()
+		assert.Equal(r.t, http.StatusOK, upload())
 	})
 }
 

@@ -29,4 +29,14 @@
 // to pass it over. So the origin's attempts take a detour through a clone of the pool,
 // and the pool itself is left alone. Behind a wrapper the pool cannot be replaced.
 // One attempt then carries Request.Close, which has the effect of a server's GOAWAY.
+//
+// # A new connection can be worse
+//
+// HAProxy 2.6 grants no window for the bytes of an upload that it has already refused.
+// A connection that has once carried an upload has a window too large for that to
+// matter. A new one has 64 KiB, and after so many refused bytes every upload on it
+// hangs, even when the backend is back, while other calls succeed. So calls do not stay
+// on such a connection. If there is no token, they go back to the last connection that
+// had worked, where plain net/http would have kept them. If that is gone, the first
+// answer after the outage retires the new one.
 package conns

@@ -27,10 +27,18 @@ type exit struct {
 	detour   *http.Transport   // pool to use in place of the base transport; nil if there is none
 	base     *http.Transport   // pool that the detour is a clone of
 	replaced []*http.Transport // earlier detours, whose streams may still be running
+	refuge   refuge            // where calls go back to if a new connection is worse; its pool is not in replaced
 	usedAt   time.Time         // when the detour was last taken
 	latest   connID            // connection that net/http chose last; zero if not known
 	closeDue bool              // the next attempt is to carry Request.Close
 	closedAt time.Time         // when Request.Close was last asked for
+}
+
+// A refuge is the last connection that had worked before it was retired for a
+// status. The zero value means that there is none.
+type refuge struct {
+	conn connID
+	pool *http.Transport // nil for the base transport's
 }
 
 // leave takes calls away from f's connection, which has just been retired.
@@ -38,6 +46,13 @@ func (r *record) leave(f report, scheme string, settings Settings) {
 	detour := newDetour(scheme, settings)
 	r.mu.Lock()
 	r.exit.base = settings.Direct
+	switch {
+	case f.health == Good || r.windows.isNew(f.conn):
+	case f.health == Failed:
+		r.exit.setRefuge(refuge{conn: f.conn, pool: f.detour})
+	default: // A connection that hangs is worse than any other.
+		r.exit.setRefuge(refuge{})
+	}
 	r.exit.leave(f.conn, detour)
 	replaced := r.exit.replaced
 	r.mu.Unlock()
@@ -58,11 +73,33 @@ func (e *exit) leave(conn connID, detour *http.Transport) {
 }
 
 func (e *exit) replace(detour *http.Transport) {
-	if e.detour != nil {
-		kept := e.replaced[:min(len(e.replaced), maxReplaced-1)]
-		e.replaced = append([]*http.Transport{e.detour}, kept...)
+	if e.detour != nil && e.detour != e.refuge.pool {
+		e.discard(e.detour)
 	}
 	e.detour = detour
+}
+
+// takeRefuge sends calls back to the refuge, if there is one to go back to.
+func (r *record) takeRefuge() {
+	to := r.exit.refuge
+	if to.conn == (connID{}) || to.pool == r.exit.detour {
+		return
+	}
+	delete(r.suspects, to.conn)
+	r.exit.replace(to.pool)
+}
+
+func (e *exit) setRefuge(to refuge) {
+	if old := e.refuge.pool; old != nil && old != e.detour {
+		e.discard(old)
+	}
+	e.refuge = to
+}
+
+// discard has the idle connections of a detour closed at each later retirement.
+func (e *exit) discard(detour *http.Transport) {
+	kept := e.replaced[:min(len(e.replaced), maxReplaced-1)]
+	e.replaced = append([]*http.Transport{detour}, kept...)
 }
 
 // newDetour returns a pool like the base transport, or nil if a clone would not behave as that does.
@@ -119,6 +156,7 @@ func (r *record) takeDetour(base *http.Transport) *http.Transport {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if base != r.exit.base { // A test has replaced http.DefaultTransport.
+		r.exit.setRefuge(refuge{})
 		r.exit.replace(nil)
 	}
 	r.exit.usedAt = time.Now()
@@ -136,17 +174,15 @@ func (r *record) takeClose() bool {
 
 func (r *record) closeIdle() {
 	r.mu.Lock()
-	detour := r.exit.detour
-	replaced := r.exit.replaced
+	pools := append([]*http.Transport{r.exit.detour, r.exit.refuge.pool}, r.exit.replaced...)
 	r.mu.Unlock()
-	if detour != nil {
-		detour.CloseIdleConnections()
-	}
-	closeIdle(replaced)
+	closeIdle(pools)
 }
 
 func closeIdle(pools []*http.Transport) {
 	for _, pool := range pools {
-		pool.CloseIdleConnections()
+		if pool != nil {
+			pool.CloseIdleConnections()
+		}
 	}
 }

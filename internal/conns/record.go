@@ -41,6 +41,7 @@ type record struct {
 
 	mu          sync.Mutex
 	suspects    map[connID]suspect
+	windows     windows
 	failing     map[endpoint]time.Time // when each endpoint began to fail, if it has not succeeded since
 	addresses   map[string]time.Time   // when each address last failed
 	failedAt    time.Time              // the origin's latest failure
@@ -74,6 +75,7 @@ type report struct {
 	fresh     bool            // the connection had not been used before
 	exclusive bool            // the connection speaks HTTP/1
 	since     time.Time       // when the attempt began to wait on it; zero for HTTP/1
+	uploaded  int64           // how much of a first window the request's body may have taken
 	detour    *http.Transport // pool that the connection belongs to; nil for the base transport's
 }
 
@@ -81,6 +83,7 @@ func newRecord(origin string, keep bool) *record {
 	return &record{
 		keep:      keep,
 		suspects:  map[connID]suspect{},
+		windows:   windows{},
 		failing:   map[endpoint]time.Time{},
 		addresses: map[string]time.Time{},
 		failedAt:  time.Now(),
@@ -94,7 +97,9 @@ func (r *record) failed(f report) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.noteFailure()
-	if r.endpointIsBroken(f.endpoint, now) {
+	r.windows.charge(f)
+	spent := r.windows.mayBeSpent(f.conn)
+	if r.endpointIsBroken(f.endpoint, now) && !spent {
 		return false
 	}
 	gaveUp := f.health == Hung || f.health == Late
@@ -114,11 +119,14 @@ func (r *record) failed(f report) bool {
 	}
 	s.streak++
 	s.failedAt = now
-	if r.condemns(s, f, now) {
+	if spent || r.condemns(s, f, now) {
 		r.addresses[f.address] = now
 		s.retired = r.spendToken(now)
 	}
 	r.suspects[f.conn] = s
+	if spent && !s.retired {
+		r.takeRefuge()
+	}
 	return s.retired
 }
 
@@ -153,12 +161,16 @@ func (r *record) spendToken(now time.Time) bool {
 		return false
 	}
 	r.tokens--
+	r.countRetirement(now)
+	return true
+}
+
+func (r *record) countRetirement(now time.Time) {
 	if r.retired.Count == 0 {
 		r.retired.Since = now
 	}
 	r.retired.Count++
 	r.retired.Last = now
-	return true
 }
 
 func (r *record) dialFailed(address string) {
@@ -188,7 +200,8 @@ func (r *record) noteFailure() time.Time {
 	return now
 }
 
-func (r *record) succeeded(f report) {
+// succeeded records a success, and reports whether that has retired its connection.
+func (r *record) succeeded(f report) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
@@ -197,6 +210,15 @@ func (r *record) succeeded(f report) {
 	delete(r.addresses, f.address)
 
 	s, suspected := r.suspects[f.conn]
+	inUse := !s.retired && f.detour == r.exit.detour
+	if inUse && !r.keep && f.uploaded == 0 && r.windows.mayBeSpent(f.conn) {
+		// The outage is over, but not for uploads. That happens once, so it takes no token.
+		s.retired = true
+		r.suspects[f.conn] = s
+		r.countRetirement(now)
+		return true
+	}
+	delete(r.windows, f.conn)
 	if suspected && (f.exclusive || !s.retired) {
 		delete(r.suspects, f.conn)
 		if f.exclusive || f.since.After(s.failedAt) { // A slow success from before the trouble is no recovery.
@@ -206,6 +228,7 @@ func (r *record) succeeded(f report) {
 	if !r.flaky(now) {
 		r.tokens = min(r.tokens+tokensPerSuccess, maxTokens)
 	}
+	return false
 }
 
 func (r *record) isRetired(conn connID) bool {
@@ -215,9 +238,12 @@ func (r *record) isRetired(conn connID) bool {
 }
 
 // sending notes that a request, which may carry Close, is about to go to an HTTP/2 connection.
-func (r *record) sending(conn connID, closes bool) {
+func (r *record) sending(conn connID, fresh, closes bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if fresh { // Later requests on it may end before this one does.
+		r.windows.open(conn)
+	}
 	r.exit.sending(conn, r.suspects[conn].retired, closes)
 }
 

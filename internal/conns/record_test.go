@@ -3,6 +3,7 @@ package conns
 import (
 	"crypto/tls"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -30,6 +31,9 @@ type rig struct {
 	conns     map[string]*fakeConn
 }
 
+// uploads has the paths whose requests have a body, and its length.
+var uploads = map[string]int64{"half": firstWindow/2 + 1, "large": 1 << 20, "stream": -1}
+
 func (r *rig) begin(name, path string) *Use {
 	if r.conns == nil {
 		r.conns = map[string]*fakeConn{}
@@ -38,6 +42,10 @@ func (r *rig) begin(name, path string) *Use {
 		r.conns[name] = new(fakeConn)
 	}
 	req, _ := http.NewRequest(http.MethodGet, "https://api.test/"+path, nil)
+	if size, ok := uploads[path]; ok {
+		req.Body = io.NopCloser(nil)
+		req.ContentLength = size
+	}
 	u := new(Use)
 	u.Start(req.Context(), &r.table, req, r.settings)
 	u.Sending(httptrace.GotConnInfo{Conn: r.conns[name], Reused: r.conns[name].used}, r.exclusive)
@@ -123,6 +131,15 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		{"or nothing else does", both, "a:ok a:503:bad b:ok 10s c:503:bad", "c"},
 		{"a success from before its failure is no excuse", both, "a:ok a:503 b:ok c:ok c:503:bad c:503:bad", "c"},
 
+		{"uploads that may have spent a new window are no chance", h2, "a:ok a:503 a:ok b:503:half b:503:half c:503:half", "b"},
+		{"whatever their length", h2, "a:ok a:503 a:ok b:503:stream", "b"},
+		{"unless the connection had worked", h2, "a:ok a:503 a:ok a:503:large", ""},
+		{"a broken endpoint spends it too", h2, "a:ok a:503:half a:ok b:503:half b:503:half", "b"},
+		{"an HTTP/1 connection has no window", h1, "a:ok a:503 a:ok b:503:large", ""},
+		{"with no token, the next success retires it", h2, "a:503 b:503 c:503 d:503 e:503 f:503:large f:ok", "a b c d e f"},
+		{"unless that is an upload", h2, "a:503 b:503 c:503 d:503 e:503 f:503:large f:ok:half f:ok", "a b c d e"},
+		{"or some window is left", h2, "a:503 b:503 c:503 d:503 e:503 f:503:half f:ok", "a b c d e"},
+
 		{"a burst has five tokens", both, "a:503 b:503 c:503 d:503 e:503 f:503", "a b c d e"},
 		{"time earns one", both, "a:503 b:503 c:503 d:503 e:503 2s f:503 g:503", "a b c d e f"},
 		{"but no more than five", both, "z:ok z:503 50s a:503 b:503 c:503 d:503 e:503 f:503", "a b c d e"},
@@ -160,7 +177,7 @@ func TestTimeoutThatWentToTheHandshakeIsNoHang(t *testing.T) {
 func TestKeepRetiresNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{table: Table{Keep: true}}
-		r.play("a:503 a:hung a:421")
+		r.play("a:503 a:hung a:421 b:503:large b:ok")
 		assert.Empty(t, r.retired())
 		assert.Empty(t, r.table.Snapshot())
 	})
@@ -210,6 +227,42 @@ func TestDetours(t *testing.T) {
 		assert.Nil(t, r.begin("d", "").detour)
 		assert.Zero(t, r.table.size.Load())
 	})
+}
+
+func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
+	const fourMore = " w:503 x:503 y:503 z:503 " // They take the other tokens.
+	for _, rule := range []struct {
+		name, before, outage string
+		back                 bool
+	}{
+		{"when uploads may have spent a new window", "a:ok", "a:503 a:503" + fourMore + "n:503:large", true},
+		{"even if it is a detour's", "s:503 a:ok 2s", "a:503 a:503" + fourMore + "n:503:large", true},
+		{"and again after the next token", "a:ok", "a:503 a:503" + fourMore + "n:503:large 2s a:503 a:503 m:503:large", true},
+		{"not to a new one whose first request ends last", "a:ok", "a:503 a:503 b:503& b:503 b:503 end x:503 y:503 z:503 n:503:large", true},
+		{"not while there is a token", "a:ok", "a:503 a:503 n:503:large", false},
+		{"not while some window is left", "a:ok", "a:503 a:503" + fourMore + "n:503:half", false},
+		{"not from one that has worked", "a:ok", "a:503 a:503" + fourMore + "n:ok n:503:large", false},
+		{"not to one that hung", "s:ok s:503 s:503 a:ok 2s", "a:hung" + fourMore + "n:503:large", false},
+		{"not to one that never worked", "", "a:503" + fourMore + "n:503:large", false},
+	} {
+		t.Run(rule.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := &rig{settings: Settings{Direct: &http.Transport{ForceAttemptHTTP2: true}}}
+				r.play(rule.before)
+				before := r.begin("other", "").detour
+				r.play(rule.outage)
+				after := r.begin("other", "").detour
+				if !rule.back {
+					assert.NotNil(t, after)
+					assert.NotSame(t, before, after)
+					return
+				}
+				assert.Same(t, before, after)
+				assert.NotContains(t, strings.Fields(r.retired()), "a")
+				assert.False(t, slices.Contains(r.table.find(0).exit.replaced, before), "its connection would have been closed")
+			})
+		})
+	}
 }
 
 func TestPoolsThatCannotBeCloned(t *testing.T) {
@@ -278,8 +331,8 @@ func TestMemoryIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRecord("", false)
 		for i := range 3 * maxEntries {
-			r.failed(report{health: Misdirected, conn: idOf(new(fakeConn)), address: fmt.Sprint(i), endpoint: endpoint{path: uint32(i)}})
-			assert.LessOrEqual(t, max(len(r.suspects), len(r.addresses), len(r.failing)), maxEntries)
+			r.failed(report{health: Misdirected, fresh: true, conn: idOf(new(fakeConn)), address: fmt.Sprint(i), endpoint: endpoint{path: uint32(i)}})
+			assert.LessOrEqual(t, max(len(r.suspects), len(r.windows), len(r.addresses), len(r.failing)), maxEntries)
 		}
 		var e exit
 		for range 3 * maxReplaced {

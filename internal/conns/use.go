@@ -97,7 +97,7 @@ func (u *Use) Sending(info httptrace.GotConnInfo, exclusive bool) {
 	}
 	u.Waiting()
 	if r := u.table.find(u.settings.Origin); r != nil {
-		r.sending(idOf(info.Conn), u.req.Close)
+		r.sending(idOf(info.Conn), !info.Reused, u.req.Close)
 	}
 }
 
@@ -158,8 +158,13 @@ func (u *Use) reportSuccess(exclusive bool) {
 	if !exclusive {
 		u.table.successes.add(u.conn)
 	}
-	if r := u.table.find(u.settings.Origin); r != nil {
-		r.succeeded(u.report(Good, exclusive))
+	r := u.table.find(u.settings.Origin)
+	if r == nil {
+		return
+	}
+	report := u.report(Good, exclusive)
+	if r.succeeded(report) {
+		r.leave(report, u.req.URL.Scheme, u.settings)
 	}
 }
 
@@ -186,6 +191,7 @@ func (u *Use) report(health Health, exclusive bool) report {
 		fresh:     u.fresh,
 		exclusive: exclusive,
 		since:     u.since,
+		uploaded:  windowTakenBy(u.req),
 		detour:    u.detour,
 	}
 }
