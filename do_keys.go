@@ -13,15 +13,23 @@ type keyedWrite struct {
 //
 // One function may make several writes to one target, and a run may get further than
 // the run before it. So a new key is allowed once all the earlier keys for its target
-// have been seen again, or the key at which the run before stopped. The zero value is ready for a first run.
+// have been seen again, or the key at which a batch stopped. The zero value is ready
+// for a first run.
 type keyLedger struct {
 	earlier map[keyedWrite]bool   // writes of earlier runs, and whether this run has repeated each
 	missing map[string]int        // for each target, how many of those it has not repeated
 	hosts   map[keyedWrite]string // where each write may have been applied, in this run or an earlier one
 	sent    map[keyedWrite]int    // this run's sends that may have been applied
 
-	latest    map[string]string // for each target, this run's latest key
-	stoppedAt map[string]string // the same for the run before
+	progress  map[string]batch // for each target, how far all the runs have come
+	stoppedAt map[string]batch // progress as it was when this run began
+}
+
+// A batch is the writes to one target, in the order in which their keys first appeared.
+type batch struct {
+	key      string // the newest key
+	answered bool   // that write has had a final answer
+	unsure   bool   // some write began while the one before it had no final answer
 }
 
 func (l *keyLedger) allows(w keyedWrite) bool {
@@ -29,17 +37,23 @@ func (l *keyLedger) allows(w keyedWrite) bool {
 	return known || l.missing[w.target] <= 0 || l.resumesAt(w)
 }
 
-// resumesAt reports whether w is where the run before stopped. A function that keeps
-// its place in a batch repeats that write, and none before it.
+// resumesAt reports whether w is where a batch stopped. A function that keeps its place
+// repeats that write, and none before it. It can know its place only if each of those
+// had its answer in turn.
 func (l *keyLedger) resumesAt(w keyedWrite) bool {
-	return w.key != "" && w.key == l.stoppedAt[w.target]
+	stop := l.stoppedAt[w.target]
+	return w.key != "" && w.key == stop.key && !stop.unsure
 }
 
 func (l *keyLedger) add(w keyedWrite) {
 	if w.key == "" {
 		return
 	}
-	if repeated, known := l.earlier[w]; known && !repeated {
+	repeated, known := l.earlier[w]
+	if !known && l.sent[w] == 0 {
+		l.advance(w)
+	}
+	if known && !repeated {
 		l.earlier[w] = true
 		l.missing[w.target]--
 	}
@@ -48,10 +62,27 @@ func (l *keyLedger) add(w keyedWrite) {
 	}
 	if l.sent == nil {
 		l.sent = map[keyedWrite]int{}
-		l.latest = map[string]string{}
 	}
-	l.latest[w.target] = w.key
 	l.sent[w]++
+}
+
+// advance makes w the newest write of its batch.
+func (l *keyLedger) advance(w keyedWrite) {
+	if l.progress == nil {
+		l.progress = map[string]batch{}
+	}
+	last, begun := l.progress[w.target]
+	if last.key != w.key {
+		l.progress[w.target] = batch{key: w.key, unsure: last.unsure || (begun && !last.answered)}
+	}
+}
+
+// answer notes that w has had a final answer.
+func (l *keyLedger) answer(w keyedWrite) {
+	if b, ok := l.progress[w.target]; ok && b.key == w.key {
+		b.answered = true
+		l.progress[w.target] = b
+	}
 }
 
 // place notes where w may have been applied. Another origin may not know its key.
@@ -83,7 +114,8 @@ func (l *keyLedger) next() keyLedger {
 		earlier:   map[keyedWrite]bool{},
 		missing:   map[string]int{},
 		hosts:     maps.Clone(l.hosts),
-		stoppedAt: maps.Clone(l.latest),
+		progress:  maps.Clone(l.progress),
+		stoppedAt: maps.Clone(l.progress),
 	}
 	for w := range l.earlier {
 		next.earlier[w] = false

@@ -130,6 +130,9 @@ func (rt *roundTrip) leaveRun(last outcome) {
 		} else if rt.writes() {
 			r.keys.remove(rt.keyedWrite())
 		}
+		if rt.writes() && last.healthy {
+			r.keys.answer(rt.keyedWrite())
+		}
 		r.applied = r.applied || applied
 		if notBefore.After(r.notBefore) {
 			r.notBefore = notBefore

@@ -20,6 +20,7 @@ type placement struct {
 	origin    int               // index of the origin of the latest attempt
 	notBefore map[int]time.Time // end of the wait that each origin has named to this call
 	pinned    bool              // this origin may be applying the write, or did so in an earlier run of Do
+	sentBack  bool              // a fallback has redirected the call to the primary, and would do so again
 	doubted   []int             // fallbacks that failed this call where the primary might not
 }
 
@@ -33,6 +34,7 @@ func (rt *roundTrip) chooseOrigin() {
 	case rt.resuming: // Another origin is likely to have another ETag.
 	case rt.attempts == 0 && rt.sentBackByFallback():
 		rt.useOrigin(primary)
+		rt.place.sentBack = true
 	case rt.attempts == 0:
 		canMove := rt.safety == always && rt.maxAttempts > 1 && !rt.upload.Recorded() && !rt.isKeyedWrite()
 		rt.useOrigin(f.health.First(rt.path(), canMove, rt.mayUse))
@@ -82,7 +84,7 @@ func (rt *roundTrip) useOrigin(i int) {
 // mayUse reports whether the call may go to origin i now.
 func (rt *roundTrip) mayUse(i int) bool {
 	switch {
-	case i != rt.place.origin && rt.mustStay():
+	case i != rt.place.origin && (rt.place.sentBack || rt.mustStay()):
 		return false
 	case i != primary && rt.req.URL.Scheme == "https" && rt.policy.fallbacks.origins[i-1].Scheme != "https":
 		return false
@@ -188,13 +190,13 @@ func (rt *roundTrip) doubtFallback(o outcome, resp *http.Response) outcome {
 	case rt.place.origin == primary || rt.resuming:
 		return o
 	case o.transient && rt.owesPrimaryLastAttempt():
-	case o.status < http.StatusBadRequest:
+	case !o.failed():
 		return o
 	case o.transient && o.blame != blameRequest: // The origin's health or quota steers this retry.
 		return o
 	case o.status == http.StatusConflict && rt.isKeyedWrite(): // The fallback may be applying that key now.
 		return o
-	case !o.transient && forbidsRetry(resp.Header):
+	case !o.transient && resp != nil && forbidsRetry(resp.Header):
 		return o
 	case rt.unsafeAfter(o) || !rt.mayReturnToPrimary():
 		return o

@@ -448,3 +448,63 @@ func TestEndpointThatIsPausedAtEveryOrigin(t *testing.T) {
 		}
 	})
 }
+
+func TestStandbyMaySendAWriteBackToThePrimary(t *testing.T) {
+	virtual(t, "with a redirect", func(t *testing.T) {
+		primary := answer(503)
+		client := &http.Client{Transport: withSpare(t, func(req *http.Request) (*http.Response, error) {
+			if req.URL.Host == "spare.test" {
+				return answer(307, "Location", testURL)(req)
+			}
+			return primary(req)
+		})}
+		for range 5 {
+			roundTrip(client.Transport, request(t.Context(), "POST", testURL, nil))
+		}
+		primary = answer(200)
+		resp, err := client.Post(testURL, "text/plain", nil)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		assert.Equal(t, 200, resp.StatusCode)
+	})
+}
+
+func TestCallThatWasSentBackWaitsForThePrimary(t *testing.T) {
+	virtual(t, "and does not go round in circles", func(t *testing.T) {
+		primary := play(answer(503), answer(503), answer(503), answer(200))
+		redirects := 0
+		client := &http.Client{Transport: withSpare(t, func(req *http.Request) (*http.Response, error) {
+			if req.URL.Host == "spare.test" {
+				redirects++
+				return answer(307, "Location", testURL)(req)
+			}
+			return primary.RoundTrip(req)
+		})}
+		resp, err := client.Do(request(t.Context(), "PUT", testURL, nil))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		assert.Equal(t, 200, resp.StatusCode)
+		assert.Equal(t, 1, redirects)
+	})
+}
+
+func TestBrokenFallbackSendsACallBackToThePrimary(t *testing.T) {
+	for name, tc := range map[string]struct {
+		first step
+		err   error
+	}{
+		"an unknown host":  {answer(503, "Retry-After", "1"), &net.DNSError{IsNotFound: true, Name: "spare.test"}},
+		"an unknown error": {answer(503), errBoom},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			primary := play(tc.first, answer(200))
+			transport := withSpare(t, func(req *http.Request) (*http.Response, error) {
+				if req.URL.Host == "spare.test" {
+					return nil, tc.err
+				}
+				return primary.RoundTrip(req)
+			})
+			assert.Equal(t, 200, get(transport, testURL).status)
+		})
+	}
+}

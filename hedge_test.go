@@ -154,3 +154,10 @@ func TestHedgeWithNoSlotGivesItsPermitBack(t *testing.T) {
 		assert.Empty(t, transport.Status().Origins)
 	})
 }
+
+func TestConflictThatAHedgeMeetsIsRetried(t *testing.T) {
+	virtual(t, "though the first attempt has failed by then", func(t *testing.T) {
+		base := play(after(60*time.Millisecond, answer(503)), after(20*time.Millisecond, answer(409)), answer(200))
+		assert.Equal(t, 200, get(with(t, base, httpretry.Policy{HedgeAfter: 50 * time.Millisecond}), testURL).status)
+	})
+}

@@ -56,6 +56,12 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 		"a run that gets further":        {[][]string{{"/pay a 200"}, {"/pay a 200", "/pay b 200"}}, "a a b", false},
 		"a batch that keeps its place":   {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
 		"also after a refusal":           {[][]string{{"/pay a 200", "/pay b 429"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
+		"and after a run without writes": {[][]string{{"/pay a 200", "/pay b 504"}, {}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
+		"and when it stops twice":        {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b b c c d", false},
+		"a run that stops sooner":        {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 503"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
+		"a write in doubt is passed by":  {[][]string{{"/pay a 504", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a b b", true},
+		"some writes before the last":    {[][]string{{"/pay a 504", "/pay b 200", "/pay c 200"}, {"/pay c 200", "/pay d 200"}}, "a b c c", true},
+		"the first write is made again":  {[][]string{{"/pay a 200", "/pay b 200", "/pay a 200"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
 		"one of two keys is new":         {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 200", "/pay a 200", "/pay c 200"}}, "a b a a", true},
 		"another target":                 {[][]string{{"/pay a 504"}, {"/refund b 200"}}, "a b", false},
 		"another query":                  {[][]string{{"/pay?t=1 a 504"}, {"/pay?t=2 b 200"}}, "a", true},
@@ -65,7 +71,7 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 				var arrived []string
 				transport := with(t, step(func(req *http.Request) (*http.Response, error) {
 					arrived = append(arrived, req.Header.Get("Idempotency-Key"))
-					return answer(map[string]int{"200": 200, "307": 307, "429": 429, "504": 504}[req.Header.Get("Status")])(req)
+					return answer(map[string]int{"200": 200, "307": 307, "429": 429, "503": 503, "504": 504}[req.Header.Get("Status")])(req)
 				}), httpretry.Policy{MaxAttempts: 1})
 				r := retrier(t, httpretry.Config{Policy: httpretry.Policy{Backoff: second}})
 				write := func(ctx context.Context, text string) error {
@@ -144,25 +150,5 @@ func TestDoKeepsAKeyAtTheOriginThatMayHaveAppliedIt(t *testing.T) {
 			return roundTrip(transport, request(ctx, "POST", testURL, nil, "Idempotency-Key", "k")).status, errBoom
 		})
 		assert.Equal(t, map[string]bool{"api.test": true}, hosts)
-	})
-}
-
-func TestStandbyMaySendAWriteBackToThePrimary(t *testing.T) {
-	virtual(t, "with a redirect", func(t *testing.T) {
-		primary := answer(503)
-		client := &http.Client{Transport: withSpare(t, func(req *http.Request) (*http.Response, error) {
-			if req.URL.Host == "spare.test" {
-				return answer(307, "Location", testURL)(req)
-			}
-			return primary(req)
-		})}
-		for range 5 {
-			roundTrip(client.Transport, request(t.Context(), "POST", testURL, nil))
-		}
-		primary = answer(200)
-		resp, err := client.Post(testURL, "text/plain", nil)
-		require.NoError(t, err)
-		defer resp.Body.Close()
-		assert.Equal(t, 200, resp.StatusCode)
 	})
 }
