@@ -124,19 +124,20 @@ func (c redirectChain) earlierRequest(hop int, u *url.URL) *http.Request {
 	return found
 }
 
-// signatureWords are in the names of the parameters that sign a link, at S3, Google Cloud,
-// CloudFront, Azure, Akamai and GitHub. One that is missed only costs reading the file again.
-var signatureWords = []string{"sig", "expire", "date", "credential", "token", "policy", "hmac", "jwt"}
+// signatureParameters change when a link is signed again. One that is missed only costs
+// reading the file again, so a name that could also choose the file, such as token, is left out.
+var signatureParameters = []string{
+	"x-amz-signature", "x-amz-date", "x-amz-expires", "x-amz-credential", "x-amz-security-token", // S3
+	"x-goog-signature", "x-goog-date", "x-goog-expires", "x-goog-credential", // Google Cloud
+	"signature", "expires", // CloudFront, and the older signatures of the two above
+	"sig", "st", "se", "skt", "ske", // Azure
+}
 
-// azureTimes are the starts and ends of a shared access signature and of its key.
-var azureTimes = []string{"st", "se", "skt", "ske"}
-
-// unsignedQuery returns u's query without the parameters that change when a link is signed again.
+// unsignedQuery returns u's query without its signatureParameters.
 func unsignedQuery(u *url.URL) string {
 	kept := slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(parameter string) bool {
 		name, _, _ := strings.Cut(strings.ToLower(parameter), "=")
-		inName := func(word string) bool { return strings.Contains(name, word) }
-		return slices.ContainsFunc(signatureWords, inName) || slices.Contains(azureTimes, name)
+		return slices.Contains(signatureParameters, name)
 	})
 	return strings.Join(kept, "&")
 }

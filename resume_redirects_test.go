@@ -96,7 +96,7 @@ func TestNewLinkGetsOnlyTheHeadersThatItsOriginHad(t *testing.T) {
 			assert.Empty(t, h.Get("Authorization")+h.Get("Cookie"))
 			assert.Equal(t, wantKey, h.Get("X-Api-Key"))
 			assert.Equal(t, "tool", h.Get("User-Agent"))
-			assert.Equal(t, "bytes=5-25", h.Get("Range"))
+			assert.Equal(t, host == "cdn.test", h.Get("Range") == "bytes=5-25", "another origin's bytes are compared from the start")
 		})
 	}
 }
@@ -141,7 +141,7 @@ func TestNewLinkIsPartOfTheResume(t *testing.T) {
 		base := regions{
 			"hub.test":   play(redirect("https://cdn.test/file"), redirect("https://other.test/file")),
 			"cdn.test":   play(cut, answer(403)),
-			"other.test": play(cut), // Its own policy has no MaxResumes.
+			"other.test": play(file(alphabet, `"v"`, 20), cut), // Its own policy has no MaxResumes.
 		}
 		calls := 0
 		transport := build(t, httpretry.Config{
@@ -164,7 +164,7 @@ func TestNewLinkIsPartOfTheResume(t *testing.T) {
 }
 
 func TestRenewedLinkIsTrustedOnlyAcrossASignature(t *testing.T) {
-	for parameter, trusted := range map[string]bool{"version": false, "X-Amz-Signature": true, "se": true} {
+	for parameter, trusted := range map[string]bool{"version": false, "date": false, "design": false, "token": false, "X-Amz-Signature": true, "se": true} {
 		virtual(t, parameter, func(t *testing.T) {
 			current := "1"
 			var asked string
@@ -190,4 +190,17 @@ func TestRenewedLinkIsTrustedOnlyAcrossASignature(t *testing.T) {
 			assert.Equal(t, map[bool]string{true: "bytes=5-25", false: "bytes=0-25"}[trusted], asked, "bytes that are read again are compared")
 		})
 	}
+}
+
+func TestRenewedLinkAtAnotherHostMayBeAnotherFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := regions{
+			"hub.test": play(redirect("https://v1.test/file"), redirect("https://v2.test/file")),
+			"v1.test":  play(file(alphabet, `"1"`, 5), answer(403)),
+			"v2.test":  play(file(strings.ToUpper(alphabet), `"1"`, 99)),
+		}
+		body, err := fetch(t, &http.Client{Transport: with(t, base, resuming)}, "GET")
+		assert.Same(t, errCut, err)
+		assert.Equal(t, "abcde", body)
+	})
 }
