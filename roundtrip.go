@@ -41,11 +41,7 @@ func (t *Transport) newRoundTrip(req *http.Request, p *policy) *roundTrip {
 	if p.throttled {
 		rt.gate, req = p.newGate(rt, req)
 	}
-	limit := p.ReplayBuffer
-	if rt.maxAttempts <= 1 {
-		limit = 0
-	}
-	rt.upload = replay.NewUpload(req, limit, &t.memory)
+	rt.upload = replay.NewUpload(req, rt.maxAttempts <= 1, p.ReplayBuffer, &t.memory)
 	rt.chooseOrigin()
 	return rt
 }
@@ -195,7 +191,12 @@ func (rt *roundTrip) awaitLastRead() Reason {
 	if ended == nil {
 		return ""
 	}
-	_, reason := rt.await(ended, min(maxReadWait, rt.timeLeft(time.Now())))
+	// Reopen would wait that long too, but it cannot see the caller give up.
+	wait := max(min(maxReadWait, rt.timeLeft(time.Now())), replay.ReaderGrace)
+	came, reason := rt.await(ended, wait)
+	if reason == "" && !came {
+		return ReasonBody
+	}
 	return reason
 }
 

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -274,19 +275,59 @@ func TestRetryWaitsForASlowSource(t *testing.T) {
 		open := func() (io.ReadCloser, error) {
 			return io.NopCloser(lateReader{strings.NewReader("pay"), func() { time.Sleep(5 * time.Second) }}), nil
 		}
-		early := true
-		base := step(func(req *http.Request) (*http.Response, error) {
-			if !early {
-				return play(answer(200)).RoundTrip(req)
-			}
-			early = false
-			go func() { _, _ = io.Copy(io.Discard, req.Body) }()
-			return after(time.Millisecond, answer(503))(req)
-		})
 		req := request(t.Context(), "PUT", testURL, nil)
 		req.Body, _ = open()
 		req.GetBody = open
-		assert.Equal(t, 200, roundTrip(httpretry.Wrap(base), req).status)
+		assert.Equal(t, 200, roundTrip(httpretry.Wrap(refuseDuringARead()), req).status)
+	})
+}
+
+// slowAt stands for a file in a remote store, whose first read takes five seconds.
+type slowAt struct{ reads atomic.Int32 }
+
+func (s *slowAt) ReadAt(p []byte, _ int64) (int, error) {
+	if s.reads.Add(1) == 1 {
+		time.Sleep(5 * time.Second)
+	}
+	clear(p)
+	return len(p), nil
+}
+
+// refuseDuringARead answers 503 while it reads the first request's body, as net/http can.
+func refuseDuringARead() step {
+	early := true
+	return func(req *http.Request) (*http.Response, error) {
+		if !early {
+			return play(answer(200)).RoundTrip(req)
+		}
+		early = false
+		go func() { _, _ = io.Copy(io.Discard, req.Body) }()
+		return after(time.Millisecond, answer(503))(req)
+	}
+}
+
+func TestRetryWaitsForASlowSeeker(t *testing.T) {
+	const size = 2 << 20 // It is past ReplayBuffer.
+	for name, body := range map[string]io.Reader{
+		"a section":      io.NewSectionReader(new(slowAt), 0, size),
+		"another seeker": struct{ io.ReadSeeker }{io.NewSectionReader(new(slowAt), 0, size)},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			req := request(t.Context(), "PUT", testURL, body)
+			req.ContentLength = size
+			assert.Equal(t, 200, roundTrip(httpretry.Wrap(refuseDuringARead()), req).status)
+		})
+	}
+}
+
+func TestWaitForASlowSourceEndsAtTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		start := time.Now()
+		roundTrip(httpretry.Wrap(refuseDuringARead()), request(ctx, "PUT", testURL, io.NewSectionReader(new(slowAt), 0, 10)))
+		assert.LessOrEqual(t, time.Since(start), 300*time.Millisecond)
+		time.Sleep(time.Minute) // The Read ends.
 	})
 }
 
@@ -303,14 +344,31 @@ func TestNoReadOfASeekerOutlivesAFailedCall(t *testing.T) {
 	})
 }
 
+// pipeSeek has the Seek method of a pipe.
+type pipeSeek struct{}
+
+func (pipeSeek) Seek(int64, int) (int64, error) { return 0, errors.ErrUnsupported }
+
 func TestSeekerThatFailsOnCloseIsNotCommitted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := wire.New(t).Serve("api.test", wire.HTTP1, echo)
-		text := strings.NewReader("half")
-		body := struct {
-			failsOnClose
-			io.Seeker
-		}{failsOnClose{text}, text}
-		assert.ErrorIs(t, roundTrip(httpretry.Wrap(s.Pool()), request(t.Context(), "PUT", s.URL, body)).err, errBoom)
-	})
+	for name, tc := range map[string]struct {
+		policy httpretry.Policy
+		pipe   bool
+	}{
+		"within ReplayBuffer":      {},
+		"with one attempt":         {policy: httpretry.Policy{MaxAttempts: 1}},
+		"a pipe past ReplayBuffer": {policy: httpretry.Policy{ReplayBuffer: 2}, pipe: true},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			s := wire.New(t).Serve("api.test", wire.HTTP1, echo)
+			text := strings.NewReader("half")
+			body := struct {
+				failsOnClose
+				io.Seeker
+			}{failsOnClose{text}, text}
+			if tc.pipe {
+				body.Seeker = pipeSeek{}
+			}
+			assert.ErrorIs(t, roundTrip(with(t, s.Pool(), tc.policy), request(t.Context(), "PUT", s.URL, body)).err, errBoom)
+		})
+	}
 }

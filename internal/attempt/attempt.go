@@ -110,6 +110,7 @@ func (a *Attempt) Send() Result {
 	}
 
 	resp, err := a.roundTrip()
+	a.upload.Returned()
 	if a.watchdog.stop() && (err == nil || !callerLeft(a.settings.Request)) {
 		Result{Response: resp}.Discard() // Even a response that has just arrived is doomed, its context being cancelled.
 		resp, err = nil, ErrTimeout

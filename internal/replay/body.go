@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// readerGrace is how long a Read may take to end, once its reader has been closed.
+// ReaderGrace is how long a Read may take to end, once its reader has been closed.
 // A disk or a network file system needs far less.
-const readerGrace = time.Second
+const ReaderGrace = time.Second
 
 // A Watcher follows an attempt's upload. Its methods run on any goroutine.
 type Watcher interface {
@@ -29,8 +29,9 @@ type Body struct {
 	watcher Watcher
 	trailer http.Header // the attempt's own, filled in when the body ends
 
-	readers []*reader
-	aborted bool
+	readers  []*reader
+	aborted  bool
+	returned bool // the base transport has returned, so it waits for no Read
 }
 
 // add returns a reader of src.
@@ -149,6 +150,17 @@ func (b *Body) awaitClosedReaders(limit time.Duration) bool {
 	return waitUntil(&u.changed, limit, func() bool {
 		return !slices.ContainsFunc(b.readers, func(r *reader) bool { return r.state == closed && r.working > 0 })
 	})
+}
+
+// Returned notes that the base transport has returned. A slow Read is then left to
+// end, since closing the caller's body would cost the call its retries.
+func (b *Body) Returned() {
+	if b == nil {
+		return
+	}
+	b.upload.mu.Lock()
+	defer b.upload.mu.Unlock()
+	b.returned = true
 }
 
 // Abort ends the attempt's reading, without waiting for it. It closes the caller's

@@ -103,6 +103,7 @@ type seekingSource struct {
 	recorder recorder
 	seeker   io.ReadSeeker
 	read     atomic.Int64 // bytes taken from seeker since it was at its start
+	ended    atomic.Bool  // seeker has been read to its end, so no Read is under way
 }
 
 func newSeekingSource(body io.Closer, seeker io.ReadSeeker, limit, length int64) *seekingSource {
@@ -115,16 +116,26 @@ func newSeekingSource(body io.Closer, seeker io.ReadSeeker, limit, length int64)
 func (s *seekingSource) Read(p []byte) (int, error) {
 	n, err := s.seeker.Read(p)
 	s.read.Add(int64(n))
+	s.ended.Store(err != nil)
 	return n, err
 }
 
-// Close is for the recorder, which has done with the body. If the recording is whole,
-// no Seek will be needed, and an error of the body's Close can still fail the attempt.
+// Close is for the recorder, which has done with the body. Unless a retry depends on
+// Seek, the body is closed now, so that an error of its Close can still fail the attempt.
 func (s *seekingSource) Close() error {
-	if !s.recorder.intact() {
-		return nil
+	if s.recorder.intact() || s.cannotSeek() {
+		return s.callersBody.close()
 	}
-	return s.callersBody.close()
+	return nil
+}
+
+// cannotSeek reports whether the body has ended, and is a pipe or the like.
+func (s *seekingSource) cannotSeek() bool {
+	if !s.ended.Load() || s.closed.Load() {
+		return false
+	}
+	_, err := s.seeker.Seek(0, io.SeekCurrent)
+	return err != nil
 }
 
 func (s *seekingSource) intact() bool { return s.recorder.intact() || !s.closed.Load() }
@@ -145,6 +156,7 @@ func (s *seekingSource) open() (io.ReadCloser, error) {
 		return nil, errors.Join(err, errSeek)
 	}
 	s.read.Store(0)
+	s.ended.Store(false)
 	return io.NopCloser(s), nil
 }
 

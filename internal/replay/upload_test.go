@@ -65,7 +65,7 @@ type rig struct {
 
 func newRig(req *http.Request, limit int64) *rig {
 	r := &rig{callers: req}
-	r.Upload = NewUpload(req, limit, &r.memory)
+	r.Upload = NewUpload(req, false, limit, &r.memory)
 	r.attach()
 	return r
 }
@@ -288,7 +288,7 @@ func (s slow) Read(p []byte) (int, error) {
 
 func TestEveryReaderLetsGoBeforeTheSourceIsOpened(t *testing.T) {
 	for _, fromGetBody := range []bool{false, true} {
-		for takes, want := range map[time.Duration]error{readerGrace / 2: nil, 2 * readerGrace: errNoReplay} {
+		for takes, want := range map[time.Duration]error{ReaderGrace / 2: nil, 2 * ReaderGrace: errNoReplay} {
 			synctest.Test(t, func(t *testing.T) {
 				shared := strings.NewReader("pay 10")
 				open := func() (io.ReadCloser, error) {
@@ -444,7 +444,7 @@ func TestSeekIsTheLastResort(t *testing.T) {
 			for range 2 {
 				sent, err := r.retry()
 				assert.Equal(t, rule.ok, err == nil && sent == "pay 10", rule.name)
-				assert.Equal(t, rule.ok, !errors.Is(err, errSeek), rule.name)
+				assert.Equal(t, rule.ok, !errors.Is(err, errNoReplay), rule.name)
 			}
 			r.Finish(false)
 			assert.EqualValues(t, 1, body.closes.Load())
@@ -551,7 +551,7 @@ func TestWhenTheCallersBodyIsClosed(t *testing.T) {
 		assert.EqualValues(t, 1, closes(body))
 
 		body = streamOf("pay")
-		NewUpload(withGetBody(body), 0, nil).Finish(false)
+		NewUpload(withGetBody(body), false, 0, nil).Finish(false)
 		assert.EqualValues(t, 1, body.closes.Load(), "no attempt was made")
 
 		pipe, _ := io.Pipe()
@@ -616,8 +616,8 @@ func TestBodyThatNetHTTPDropsIsNotSending(t *testing.T) {
 }
 
 func TestNoBodyIsNoUpload(t *testing.T) {
-	assert.Nil(t, NewUpload(&http.Request{}, 9, nil))
-	assert.Nil(t, NewUpload(&http.Request{Body: http.NoBody}, 9, nil))
+	assert.Nil(t, NewUpload(&http.Request{}, false, 9, nil))
+	assert.Nil(t, NewUpload(&http.Request{Body: http.NoBody}, false, 9, nil))
 }
 
 func TestEarlyAnswerFreesOnlyWhatHasBeenSent(t *testing.T) {
