@@ -5,7 +5,7 @@ import "net/http"
 // A cursor reads a recording from its start. Only one may be open at a time.
 type cursor struct {
 	recorder *recorder
-	offset   int
+	at       position
 	closed   bool
 }
 
@@ -27,15 +27,14 @@ func (c *cursor) readRecording(p []byte) (n int, done bool, err error) {
 			return 0, true, http.ErrBodyReadAfterClose
 		case len(p) == 0:
 			return 0, true, nil
-		case c.offset < len(r.buf):
-			n = copy(p, r.buf[c.offset:])
-			c.offset += n
-			r.caughtUp = c.offset == len(r.buf)
+		case c.at.offset < r.tape.length:
+			n = r.tape.read(p, &c.at)
+			r.caughtUp = c.at.offset == r.tape.length
 			return n, true, nil
 		case r.err != nil:
 			return 0, true, r.err
 		case r.recording:
-		case r.released || r.overrun || r.starved || r.limit == 0 || len(r.buf) > r.limit:
+		case r.released || r.overrun || r.starved || r.limit == 0 || r.tape.length > r.limit:
 			r.drop()
 			return 0, false, nil
 		default:

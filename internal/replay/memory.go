@@ -85,7 +85,7 @@ func (r *recorder) size() int {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return cap(r.buf)
+	return r.tape.size()
 }
 
 // chargeTo moves the recording's charge to m, or ends the charge if m is nil.
@@ -97,5 +97,5 @@ func (r *recorder) chargeTo(m *Memory, sending bool) {
 	defer r.mu.Unlock()
 	r.charge.resize(0)
 	r.charge = charge{memory: m, sending: sending}
-	r.charge.resize(cap(r.buf))
+	r.charge.resize(r.tape.size())
 }

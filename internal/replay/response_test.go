@@ -112,7 +112,7 @@ func TestOnlyOneGoroutineReadsTheSource(t *testing.T) {
 		{"already recording", &recorder{limit: 9, recording: true}, false},
 		{"passed by its cursor", &recorder{limit: 9, overrun: true}, false},
 		{"ended", &recorder{limit: 9, err: io.EOF}, false},
-		{"has enough", &recorder{limit: 9, buf: []byte("pay")}, false},
+		{"has enough", &recorder{limit: 9, tape: tape{length: 3}}, false},
 	} {
 		assert.Equal(t, rule.want, rule.r.want(3), rule.name)
 	}
