@@ -394,3 +394,69 @@ func (a annotator) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return resp, nil
 }
+
+// A healthy HTTP/2 server. The deadline fits a call on a warm connection, but not a handshake too.
+func TestLateUploadKeepsItsNewConnection(t *testing.T) {
+	bodies := map[string]func() io.Reader{
+		"100 KB":                  func() io.Reader { return strings.NewReader(strings.Repeat("x", 100_000)) },
+		"3 bytes, unknown length": func() io.Reader { return oneShot("pay") },
+	}
+	for name, body := range bodies {
+		for _, gap := range []time.Duration{0, 2 * time.Second} {
+			t.Run(name+"/"+gap.String(), func(t *testing.T) {
+				run := func(wrap func(*http.Transport) http.RoundTripper) (lost, conns int) {
+					synctest.Test(t, func(t *testing.T) {
+						s := wire.New(t).Serve("api.test", wire.HTTP2, func(_ http.ResponseWriter, r *http.Request) {
+							_, _ = io.Copy(io.Discard, r.Body)
+							time.Sleep(300 * time.Millisecond)
+						})
+						s.SetLink(wire.Link{Latency: 40 * time.Millisecond})
+						transport := wrap(s.Pool())
+						for range 30 {
+							ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+							if roundTrip(transport, request(ctx, "POST", s.URL, body())).status != 200 {
+								lost++
+							}
+							cancel()
+							time.Sleep(gap)
+						}
+						conns = s.Dials()
+					})
+					return lost, conns
+				}
+				plainLost, plainConns := run(func(p *http.Transport) http.RoundTripper { return p })
+				lost, conns := run(func(p *http.Transport) http.RoundTripper { return httpretry.Wrap(p) })
+				assert.LessOrEqual(t, conns, plainConns)
+				assert.LessOrEqual(t, lost, plainLost)
+			})
+		}
+	}
+}
+
+// One upload endpoint answers 503 at once. The GETs beside it all succeed.
+func TestBrokenUploadEndpointDoesNotCauseAStormOfHandshakes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := wire.New(t).Serve("api.test", wire.HTTP2, func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == "POST" {
+				w.WriteHeader(503)
+				return
+			}
+			time.Sleep(100 * time.Millisecond)
+		})
+		s.SetLink(wire.Link{Latency: time.Millisecond})
+		transport := httpretry.Wrap(s.Pool())
+		end := time.Now().Add(time.Minute)
+		roundTrip(transport, request(t.Context(), "POST", s.URL+"/upload", oneShot("x")))
+		inParallel(2, func(i int) {
+			for time.Now().Before(end) {
+				if i == 0 {
+					assert.Equal(t, 200, get(transport, s.URL+"/items").status)
+					continue
+				}
+				roundTrip(transport, request(t.Context(), "POST", s.URL+"/upload", oneShot("x")))
+				time.Sleep(7 * time.Millisecond)
+			}
+		})
+		assert.LessOrEqual(t, s.Dials(), 1+5+30, "the first, five tokens, and one every 2 s")
+	})
+}

@@ -46,13 +46,20 @@ func TestBackendIsKilledAndRestarted(t *testing.T) {
 // HAProxy grants no HTTP/2 window for an upload that it refuses, so the connections
 // that are made during an outage may never carry another.
 func TestUploadsWorkAgainAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	t.Run("of every route", func(t *testing.T) { uploadThroughAnOutage(t, false) })
+	t.Run("while other calls succeed", func(t *testing.T) { uploadThroughAnOutage(t, true) })
+}
+
+func uploadThroughAnOutage(t *testing.T, otherCalls bool) {
+	t.Helper()
 	data := content(0, 100_000)
 	eachProxy(t, settings{HTTP2: true}, func(r *rig) {
-		upload := func() (status int) {
+		send := func(method, path string, body []byte) (status int) {
 			ctx, cancel := context.WithTimeout(r.t.Context(), 20*time.Second)
 			defer cancel()
 			ctx = httpretry.WithCall(ctx, httpretry.Call{MaxAttempts: 1})
-			req, _ := http.NewRequestWithContext(ctx, "PUT", r.url(fmt.Sprintf("/?%x", sha256.Sum256(data))), bytes.NewReader(data))
+			req, _ := http.NewRequestWithContext(ctx, method, r.url(path), bytes.NewReader(body))
 			resp, err := r.client.Do(req)
 			if err != nil {
 				return 0
@@ -60,10 +67,14 @@ func TestUploadsWorkAgainAfterAnOutage(t *testing.T) {
 			defer resp.Body.Close()
 			return resp.StatusCode
 		}
+		upload := func() int { return send("PUT", fmt.Sprintf("/?%x", sha256.Sum256(data)), data) }
 		require.Equal(r.t, http.StatusOK, upload())
 		require.NoError(r.t, r.backend.Close())
-		for range 20 {
+		for i := range 20 {
 			require.NotEqual(r.t, http.StatusOK, upload())
+			if otherCalls && i > 0 {
+				require.Equal(r.t, http.StatusOK, send("GET", "/status", nil))
+			}
 		}
 		r.startBackend()
 		assert.Equal(r.t, http.StatusOK, upload())

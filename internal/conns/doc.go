@@ -36,7 +36,7 @@
 // A connection that has once carried an upload has a window too large for that to
 // matter. A new one has 64 KiB, and after so many refused bytes every upload on it
 // hangs, even when the backend is back, while other calls succeed. So calls do not stay
-// on such a connection. If there is no token, they go back to the last connection that
-// had worked, where plain net/http would have kept them. If that is gone, the first
-// answer after the outage retires the new one.
+// on such a connection. Unless it is retired, they go back to the last connection that
+// had worked, where plain net/http would have kept them. If that is gone, the next
+// success retires the new one.
 package conns

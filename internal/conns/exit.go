@@ -34,8 +34,8 @@ type exit struct {
 	closedAt time.Time         // when Request.Close was last asked for
 }
 
-// A refuge is the last connection that had worked before it was retired for a
-// status. The zero value means that there is none.
+// A refuge is the last connection that was not new when it was retired for a status.
+// The zero value means that there is none.
 type refuge struct {
 	conn connID
 	pool *http.Transport // nil for the base transport's
@@ -47,7 +47,7 @@ func (r *record) leave(f report, scheme string, settings Settings) {
 	r.mu.Lock()
 	r.exit.base = settings.Direct
 	switch {
-	case f.health == Good || r.windows.isNew(f.conn):
+	case r.windows.isNew(f.conn):
 	case f.health == Failed:
 		r.exit.setRefuge(refuge{conn: f.conn, pool: f.detour})
 	default: // A connection that hangs is worse than any other.

@@ -16,6 +16,9 @@ const (
 	// tokensPerSuccess lets a large pool leave a sick replica within a second,
 	// while the other replicas work.
 	tokensPerSuccess = 0.25
+	// unstickEvery paces the retirements for a spent window. They take no token, since an
+	// outage leaves none. One is enough for an outage, but a broken endpoint never ends.
+	unstickEvery = 10 * time.Second
 )
 
 const (
@@ -47,6 +50,7 @@ type record struct {
 	failedAt    time.Time              // the origin's latest failure
 	succeededAt time.Time              // the origin's latest success; zero if there was none since the record was made
 	recoveredAt time.Time              // the latest success on a connection that was a suspect
+	unstuckAt   time.Time              // the latest retirement for a window that may be spent
 	tokens      float64                // as of failedAt
 	retired     Retirements
 	exit        exit
@@ -98,8 +102,17 @@ func (r *record) failed(f report) bool {
 	defer r.mu.Unlock()
 	now := r.noteFailure()
 	r.windows.charge(f)
-	spent := r.windows.mayBeSpent(f.conn)
-	if r.endpointIsBroken(f.endpoint, now) && !spent {
+	retired := r.judge(f, now)
+	if r.isStuck(f) {
+		r.takeRefuge()
+	}
+	return retired
+}
+
+// judge counts a failure against its connection, unless something else explains it.
+// It reports whether that has retired the connection.
+func (r *record) judge(f report, now time.Time) bool {
+	if r.endpointIsBroken(f.endpoint, now) {
 		return false
 	}
 	gaveUp := f.health == Hung || f.health == Late
@@ -119,15 +132,17 @@ func (r *record) failed(f report) bool {
 	}
 	s.streak++
 	s.failedAt = now
-	if spent || r.condemns(s, f, now) {
+	if r.condemns(s, f, now) {
 		r.addresses[f.address] = now
 		s.retired = r.spendToken(now)
 	}
 	r.suspects[f.conn] = s
-	if spent && !s.retired {
-		r.takeRefuge()
-	}
 	return s.retired
+}
+
+// isStuck reports whether calls still go to f's connection, though it may carry no more uploads.
+func (r *record) isStuck(f report) bool {
+	return r.windows.mayBeSpent(f.conn) && !r.suspects[f.conn].retired && f.detour == r.exit.detour
 }
 
 // endpointIsBroken notes a failure of e, and reports whether other endpoints have
@@ -209,16 +224,17 @@ func (r *record) succeeded(f report) bool {
 	delete(r.failing, f.endpoint)
 	delete(r.addresses, f.address)
 
-	s, suspected := r.suspects[f.conn]
-	inUse := !s.retired && f.detour == r.exit.detour
-	if inUse && !r.keep && f.uploaded == 0 && r.windows.mayBeSpent(f.conn) {
-		// The outage is over, but not for uploads. That happens once, so it takes no token.
-		s.retired = true
-		r.suspects[f.conn] = s
+	if f.uploaded > 0 {
+		delete(r.windows, f.conn)
+	}
+	if r.isStuck(f) && !r.keep && now.Sub(r.unstuckAt) >= unstickEvery {
+		r.unstuckAt = now
+		r.suspects[f.conn] = suspect{failedAt: now, retired: true}
 		r.countRetirement(now)
 		return true
 	}
-	delete(r.windows, f.conn)
+
+	s, suspected := r.suspects[f.conn]
 	if suspected && (f.exclusive || !s.retired) {
 		delete(r.suspects, f.conn)
 		if f.exclusive || f.since.After(s.failedAt) { // A slow success from before the trouble is no recovery.

@@ -97,6 +97,7 @@ func (r *rig) retired() string {
 
 func TestWhatRetiresAConnection(t *testing.T) {
 	const both, h1, h2 = "", "h1", "h2"
+	const noTokens = "a:503 b:503 c:503 d:503 e:503 "
 	for _, rule := range []struct{ name, only, script, want string }{
 		{"one failure is chance", both, "a:ok a:503", ""},
 		{"two in a row are not", both, "a:ok a:503 a:503", "a"},
@@ -131,14 +132,17 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		{"or nothing else does", both, "a:ok a:503:bad b:ok 10s c:503:bad", "c"},
 		{"a success from before its failure is no excuse", both, "a:ok a:503 b:ok c:ok c:503:bad c:503:bad", "c"},
 
-		{"uploads that may have spent a new window are no chance", h2, "a:ok a:503 a:ok b:503:half b:503:half c:503:half", "b"},
-		{"whatever their length", h2, "a:ok a:503 a:ok b:503:stream", "b"},
-		{"unless the connection had worked", h2, "a:ok a:503 a:ok a:503:large", ""},
-		{"a broken endpoint spends it too", h2, "a:ok a:503:half a:ok b:503:half b:503:half", "b"},
-		{"an HTTP/1 connection has no window", h1, "a:ok a:503 a:ok b:503:large", ""},
-		{"with no token, the next success retires it", h2, "a:503 b:503 c:503 d:503 e:503 f:503:large f:ok", "a b c d e f"},
-		{"unless that is an upload", h2, "a:503 b:503 c:503 d:503 e:503 f:503:large f:ok:half f:ok", "a b c d e"},
-		{"or some window is left", h2, "a:503 b:503 c:503 d:503 e:503 f:503:half f:ok", "a b c d e"},
+		{"a success retires a connection whose window may be spent", h2, noTokens + "f:503:large f:ok", "a b c d e f"},
+		{"by several uploads", h2, noTokens + "f:503:half f:503:half f:ok", "a b c d e f"},
+		{"or by one of unknown length", h2, noTokens + "f:503:stream f:ok", "a b c d e f"},
+		{"though it has served a GET", h2, noTokens + "f:ok f:503:large f:ok", "a b c d e f"},
+		{"not if it has carried an upload", h2, noTokens + "f:ok:half f:503:large f:ok", "a b c d e"},
+		{"or carries one now", h2, noTokens + "f:503:large f:ok:half f:ok", "a b c d e"},
+		{"or some window is left", h2, noTokens + "f:503:half f:ok", "a b c d e"},
+		{"or the upload was only late", h2, "a:late:large a:ok", ""},
+		{"or it has no window", h1, noTokens + "f:503:large f:ok", "a b c d e"},
+		{"not twice in a row", h2, noTokens + "f:503:large f:ok g:503:large g:ok", "a b c d e f"},
+		{"but later", h2, noTokens + "f:503:large f:ok g:503:large g:ok 10s g:ok", "a b c d e f g"},
 
 		{"a burst has five tokens", both, "a:503 b:503 c:503 d:503 e:503 f:503", "a b c d e"},
 		{"time earns one", both, "a:503 b:503 c:503 d:503 e:503 2s f:503 g:503", "a b c d e f"},
@@ -236,13 +240,14 @@ func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
 		back                 bool
 	}{
 		{"when uploads may have spent a new window", "a:ok", "a:503 a:503" + fourMore + "n:503:large", true},
-		{"even if it is a detour's", "s:503 a:ok 2s", "a:503 a:503" + fourMore + "n:503:large", true},
+		{"even if it is a detour's", "s:503 a:ok:half a:ok 2s", "a:503 a:503" + fourMore + "n:503:large", true},
 		{"and again after the next token", "a:ok", "a:503 a:503" + fourMore + "n:503:large 2s a:503 a:503 m:503:large", true},
 		{"not to a new one whose first request ends last", "a:ok", "a:503 a:503 b:503& b:503 b:503 end x:503 y:503 z:503 n:503:large", true},
+		{"while only the uploads fail", "a:ok", "a:503:large a:503:large n:ok n:503:large", true},
 		{"not while there is a token", "a:ok", "a:503 a:503 n:503:large", false},
 		{"not while some window is left", "a:ok", "a:503 a:503" + fourMore + "n:503:half", false},
-		{"not from one that has worked", "a:ok", "a:503 a:503" + fourMore + "n:ok n:503:large", false},
-		{"not to one that hung", "s:ok s:503 s:503 a:ok 2s", "a:hung" + fourMore + "n:503:large", false},
+		{"not from one that has carried an upload", "a:ok", "a:503 a:503" + fourMore + "n:ok:half n:503:large", false},
+		{"not to one that hung", "s:ok s:503 s:503 a:ok:half 2s", "a:hung" + fourMore + "n:503:large", false},
 		{"not to one that never worked", "", "a:503" + fourMore + "n:503:large", false},
 	} {
 		t.Run(rule.name, func(t *testing.T) {

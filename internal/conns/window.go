@@ -10,8 +10,8 @@ import (
 // the server grants more (RFC 9113, section 6.9.2).
 const firstWindow = 65_535
 
-// windows has the HTTP/2 connections on which nothing has succeeded yet. For each, it
-// says how much of the first window failed uploads may have taken.
+// windows has the HTTP/2 connections on which no upload has succeeded yet. For each,
+// it says how much of the first window refused uploads may have taken.
 type windows map[connID]int64
 
 // open notes that conn is new.
@@ -37,7 +37,7 @@ func (w windows) charge(f report) {
 	if f.fresh {
 		w.open(f.conn)
 	}
-	if w.isNew(f.conn) {
+	if w.isNew(f.conn) && f.health == Failed {
 		w[f.conn] += f.uploaded
 	}
 }
