@@ -58,6 +58,7 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 		"also after a refusal":           {[][]string{{"/pay a 200", "/pay b 429"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
 		"and after a run without writes": {[][]string{{"/pay a 200", "/pay b 504"}, {}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
 		"and when it stops twice":        {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b b c c d", false},
+		"or has skipped a refused write": {[][]string{{"/pay a 429", "/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b c c d", false},
 		"a run that stops sooner":        {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 503"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
 		"a write in doubt is passed by":  {[][]string{{"/pay a 504", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a b b", true},
 		"some writes before the last":    {[][]string{{"/pay a 504", "/pay b 200", "/pay c 200"}, {"/pay c 200", "/pay d 200"}}, "a b c c", true},

@@ -70,7 +70,7 @@ func (c *call) timeLeft(now time.Time) time.Duration {
 // yields to the limits that are set.
 func (c *call) deadlineForRetry(last outcome, now time.Time) retryDeadline {
 	p := c.policy
-	pauseCovered := p.throttled && last.rateLimited() && p.Throttle.MaxWait > defaults.MaxElapsed
+	pauseCovered := p.coversPause(last)
 	yields := pauseCovered || c.limitsSet() || p.set.maxWait > defaults.Budget.MaxWait
 	if p.set.maxElapsed != 0 || !yields {
 		c.timeLeft(now) // This sets retryBy, if it is not yet set.
@@ -79,11 +79,20 @@ func (c *call) deadlineForRetry(last outcome, now time.Time) retryDeadline {
 	c.retryBy = retryDeadline{} // A wait in the throttle counts afresh.
 	switch {
 	case pauseCovered:
-		return c.retryWithin(now, min(p.Throttle.MaxWait, forever))
+		return c.retryWithin(now, min(max(p.Throttle.MaxWait, defaults.MaxElapsed), forever))
 	case last.wait > defaults.MaxElapsed:
 		return c.retryWithin(now, defaults.MaxElapsed)
 	}
 	return c.retryWithin(now, forever)
+}
+
+// coversPause reports whether last is a rate limit that Throttle.MaxWait says to sit out.
+func (p *policy) coversPause(last outcome) bool {
+	if !p.throttled || !last.rateLimited() {
+		return false
+	}
+	maxWait := p.Throttle.MaxWait
+	return maxWait > defaults.MaxElapsed || (last.wait > 0 && last.wait <= maxWait)
 }
 
 // maxMargin bounds how long before its deadline a call stops waiting, so that

@@ -72,7 +72,7 @@ func (q *quotaGate) Source() throttle.Source {
 	// The source outlives the call, so it keeps only what chooses a policy, and no credential.
 	e, u := q.engine, q.req.URL
 	stub := &http.Request{Method: q.method, URL: &url.URL{Scheme: u.Scheme, Host: u.Host}}
-	if q.policy.route != "" {
+	if q.policy.ownQuota {
 		stub.URL.Path = u.Path
 		stub.URL.RawPath = u.RawPath
 		return func() throttle.Config { return e.current().match(stub).quotaConfig() }

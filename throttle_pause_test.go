@@ -318,3 +318,14 @@ func TestRetryIsAnnouncedEarlyOnlyIfTheThrottleIsFree(t *testing.T) {
 		})
 	}
 }
+
+func TestUnsetMaxElapsedDoesNotEndAPauseThatMaxWaitCovers(t *testing.T) {
+	for _, maxWait := range []time.Duration{90 * time.Second, 2 * time.Minute, 2*time.Minute + time.Second} {
+		virtual(t, maxWait.String(), func(t *testing.T) {
+			limited := answer(429, "Retry-After", "61")
+			base := play(limited, limited, answer(200))
+			got := send(with(t, base, httpretry.Policy{Throttle: &httpretry.Throttle{MaxWait: maxWait}}), request(t.Context(), "GET", testURL, nil))
+			assert.Equal(t, 200, got.status, "%s after %s", got.reason, got.took)
+		})
+	}
+}

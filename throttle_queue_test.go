@@ -248,3 +248,31 @@ func TestThrottleHelpsOnRandomAPIs(t *testing.T) {
 	assert.Less(t, quota.Mean(on).Lost, 0.7*quota.Mean(off).Lost)
 	assert.Less(t, quota.Mean(on).Refused, 0.7*quota.Mean(off).Refused)
 }
+
+func TestRoutesNewRateDoesNotBecomeItsHosts(t *testing.T) {
+	for _, first := range []string{"/search", "/pay"} {
+		virtual(t, "first call to "+first, func(t *testing.T) {
+			policy := func(search httpretry.Policy) httpretry.Policy {
+				return httpretry.Policy{Throttle: &httpretry.Throttle{Rate: 100}, Routes: map[string]httpretry.Policy{"/search": search}}
+			}
+			transport := with(t, answer(200), policy(httpretry.Policy{MaxAttempts: 2}))
+			get(transport, "https://api.test"+first)
+			require.NoError(t, transport.SetPolicies(policy(httpretry.Policy{MaxAttempts: 2, Throttle: &httpretry.Throttle{Rate: 1}}), nil))
+			time.Sleep(time.Hour)
+			errs := make([]error, 50)
+			inParallel(50, func(i int) {
+				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+				defer cancel()
+				errs[i] = roundTrip(transport, request(ctx, "POST", "https://api.test/pay", nil)).err
+			})
+			lost := 0
+			for _, err := range errs {
+				if err != nil {
+					require.ErrorIs(t, err, httpretry.ErrThrottled)
+					lost++
+				}
+			}
+			assert.Zero(t, lost, "of 50 calls to /pay, whose Rate is 100")
+		})
+	}
+}
