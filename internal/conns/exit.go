@@ -87,6 +87,7 @@ func (r *record) takeRefuge() {
 	}
 	delete(r.suspects, to.conn)
 	r.exit.replace(to.pool)
+	r.exit.refuge = refuge{} // By its next retirement, the pool may have another connection.
 }
 
 func (e *exit) setRefuge(to refuge) {

@@ -248,6 +248,7 @@ func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
 		{"not while some window is left", "a:ok", "a:503 a:503" + fourMore + "n:503:half", false},
 		{"not from one that has carried an upload", "a:ok", "a:503 a:503" + fourMore + "n:ok:half n:503:large", false},
 		{"not to one that hung", "s:ok s:503 s:503 a:ok:half 2s", "a:hung" + fourMore + "n:503:large", false},
+		{"not to a new one that took its place", "a:ok", "a:503 a:503" + fourMore + "n:503:large 2s b:503 m:503:large", false},
 		{"not to one that never worked", "", "a:503" + fourMore + "n:503:large", false},
 	} {
 		t.Run(rule.name, func(t *testing.T) {
