@@ -134,6 +134,7 @@ func TestWhatRetiresAConnection(t *testing.T) {
 
 		{"a success retires a connection whose window may be spent", h2, noTokens + "f:503:large f:ok", "a b c d e f"},
 		{"by several uploads", h2, noTokens + "f:503:half f:503:half f:ok", "a b c d e f"},
+		{"while another connection is made", h2, noTokens + "f:503:large g:ok f:ok", "a b c d e f"},
 		{"or by one of unknown length", h2, noTokens + "f:503:stream f:ok", "a b c d e f"},
 		{"though it has served a GET", h2, noTokens + "f:ok f:503:large f:ok", "a b c d e f"},
 		{"not if it has carried an upload", h2, noTokens + "f:ok:half f:503:large f:ok", "a b c d e"},
@@ -269,6 +270,17 @@ func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRefugeIsClosedOnceItIsGivenUp(t *testing.T) {
+	first, second := new(http.Transport), new(http.Transport)
+	e := exit{detour: first}
+	e.setRefuge(refuge{pool: first})
+	e.setRefuge(refuge{pool: first})
+	e.replace(second)
+	assert.Empty(t, e.replaced)
+	e.setRefuge(refuge{pool: second})
+	assert.Equal(t, []*http.Transport{first}, e.replaced)
 }
 
 func TestPoolsThatCannotBeCloned(t *testing.T) {
