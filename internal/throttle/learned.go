@@ -121,8 +121,7 @@ func (r *learnedRate) restart(p *pause, now time.Time) {
 	span := max(p.since.Sub(r.began), paused)
 	limited := r.at(p.since) > 0
 	least := max(deepestCut*r.base, 1/shortWait.Seconds())
-	if !limited { // Nothing paced the run, so it may have been one burst.
-		span = max(span, shortestWindow)
+	if !limited {
 		least = firstRate
 	}
 	// The recent count matters when a burst ends a long, quiet run.

@@ -37,7 +37,6 @@ func TestRateAfterAPause(t *testing.T) {
 	}{
 		"what was taken in the run":         {learnedRate{taken: 500}, 10 * sec, sec, 50},
 		"or in the pause, if that's longer": {learnedRate{taken: 600}, sec, time.Minute, 10},
-		"a burst counts for a second":       {learnedRate{taken: 50}, ms, ms, 50},
 		"a paced run counts as it was":      {learnedRate{base: 100, taken: 50}, 500 * ms, ms, 100},
 		"a burst after a quiet run":         {learnedRate{taken: 200, recent: 100}, time.Hour, 2 * sec, 50},
 		"two windows count as one":          {learnedRate{taken: 180, quota: 99}, sec, sec, 100},
