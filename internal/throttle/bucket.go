@@ -28,20 +28,12 @@ const (
 	priorWeight    = 0.1
 	memory         = 2
 	memoryIfCached = 16 // bound on the estimates when the server counts few of them
-	leastScale     = 0.01
 	mostScale      = 4
 	// mostOutput is the most of a bucket that one response is expected to use.
 	mostOutput = 0.125
 
-	// Each refusal makes a call wait for retryGrowth times as many tokens. After
-	// enough of them the model is clearly wrong, so it waits for a full bucket,
-	// unless that takes longer than the usual window.
-	retryGrowth = 1.5
-
 	// A bucket this high may have overflowed, which hides what was taken from it.
 	nearlyFull = 0.9
-	// A bucket this low explains a refusal, whatever the request was thought to need.
-	nearlyEmpty = 0.1
 )
 
 // A bucket is our model of one of the server's token buckets. Sending lowers its
@@ -98,7 +90,7 @@ func (k *bucket) scale() float64 {
 	switch k.unit {
 	case ratelimit.InputTokens:
 		prior := priorWeight * k.limit
-		return min(max((max(k.counted, 0)+prior)/(max(k.estimated, 0)+prior), leastScale), mostScale)
+		return min((max(k.counted, 0)+prior)/(max(k.estimated, 0)+prior), mostScale)
 	case ratelimit.OutputTokens:
 		return min(max(k.counted/max(k.estimated, 1), 1), mostOutput*k.limit)
 	}
@@ -116,11 +108,12 @@ func (k *bucket) need(t *Ticket, caution float64) float64 {
 	need := units * k.scale()
 	switch {
 	case t.refusals >= enough && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit:
+		// The model is clearly wrong, and a full bucket takes no longer than about the usual window.
 		return k.limit
 	case k.unit == ratelimit.Requests:
 		margin = requestMargin
 	case t.refusals > 0: // The estimate was too low, and the call has few attempts.
-		need = max(need, units) * math.Pow(retryGrowth, float64(t.refusals))
+		need = max(need, units)
 	case units == 0, min(need, units) > k.limit:
 		// Waiting cannot help: the estimate is wrong, or the server will say that the request is too large.
 		return math.Inf(-1)
@@ -211,5 +204,5 @@ func (k *bucket) explains(r ratelimit.Bucket, of load) bool {
 	if k.unit == ratelimit.Requests {
 		return r.Remaining < 1
 	}
-	return r.Remaining < max(2*k.units(of)*max(k.scale(), 1), nearlyEmpty*k.limit)
+	return r.Remaining < 2*k.units(of)*max(k.scale(), 1)
 }
