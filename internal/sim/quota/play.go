@@ -69,7 +69,7 @@ func (c Case) score(s *server, served int, took time.Duration) Score {
 }
 
 // idealTime returns how long the batch takes if each request waits at the server until
-// it fits. Strays and locks still cost their worker the wait that they name.
+// it fits. Strays and locks still cost their worker lockWait, even if they name more.
 func (c Case) idealTime() time.Duration {
 	s := newServer(c)
 	freeAt := make([]time.Duration, c.Workers)
