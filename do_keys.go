@@ -19,7 +19,8 @@ type keyLedger struct {
 	earlier map[keyedWrite]bool   // writes of earlier runs, and whether this run has repeated each
 	missing map[string]int        // for each target, how many of those it has not repeated
 	hosts   map[keyedWrite]string // where each write may have been applied, in this run or an earlier one
-	sent    map[keyedWrite]int    // this run's sends that may have been applied
+	refused map[keyedWrite]bool   // writes that earlier runs made with no effect
+	sent    map[keyedWrite]int    // this run's writes, and how many sends of each may have been applied
 
 	progress  map[string]batch // for each target, how far all the runs have come
 	stoppedAt map[string]batch // progress as it was when this run began
@@ -34,7 +35,7 @@ type batch struct {
 
 func (l *keyLedger) allows(w keyedWrite) bool {
 	_, known := l.earlier[w]
-	return known || l.missing[w.target] <= 0 || l.resumesAt(w)
+	return known || l.refused[w] || l.missing[w.target] <= 0 || l.resumesAt(w)
 }
 
 // resumesAt reports whether w is where a batch stopped. A function that keeps its place
@@ -50,7 +51,8 @@ func (l *keyLedger) add(w keyedWrite) {
 		return
 	}
 	repeated, known := l.earlier[w]
-	if !known && l.sent[w] == 0 {
+	_, sent := l.sent[w]
+	if !known && !sent && !l.refused[w] {
 		l.advance(w)
 	}
 	if known && !repeated {
@@ -98,21 +100,26 @@ func (l *keyLedger) place(w keyedWrite, host string) {
 
 // remove takes back one add of w, which is known to have had no effect.
 func (l *keyLedger) remove(w keyedWrite) {
-	if l.sent[w] > 1 {
+	if l.sent[w] > 0 {
 		l.sent[w]--
-		return
 	}
-	delete(l.sent, w)
+}
+
+// mayBeApplied reports whether any send of w, in any run, may have had an effect.
+func (l *keyLedger) mayBeApplied(w keyedWrite) bool {
+	_, known := l.earlier[w]
+	return known || l.sent[w] > 0
 }
 
 // next returns the ledger of the run that follows.
 func (l *keyLedger) next() keyLedger {
-	if len(l.earlier)+len(l.sent) == 0 {
+	if len(l.earlier)+len(l.refused)+len(l.sent) == 0 {
 		return keyLedger{}
 	}
 	next := keyLedger{
 		earlier:   map[keyedWrite]bool{},
 		missing:   map[string]int{},
+		refused:   map[keyedWrite]bool{},
 		hosts:     maps.Clone(l.hosts),
 		progress:  maps.Clone(l.progress),
 		stoppedAt: maps.Clone(l.progress),
@@ -120,8 +127,13 @@ func (l *keyLedger) next() keyLedger {
 	for w := range l.earlier {
 		next.earlier[w] = false
 	}
-	for w := range l.sent {
-		next.earlier[w] = false
+	maps.Copy(next.refused, l.refused)
+	for w, sends := range l.sent {
+		if sends > 0 {
+			next.earlier[w] = false
+		} else {
+			next.refused[w] = true
+		}
 	}
 	for w := range next.earlier {
 		next.missing[w.target]++

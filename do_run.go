@@ -130,7 +130,7 @@ func (rt *roundTrip) leaveRun(last outcome) {
 		} else if rt.writes() {
 			r.keys.remove(rt.keyedWrite())
 		}
-		if rt.writes() && (last.healthy || !applied) {
+		if rt.writes() && (last.healthy || !r.keys.mayBeApplied(rt.keyedWrite())) {
 			r.keys.answer(rt.keyedWrite())
 		}
 		r.applied = r.applied || applied
