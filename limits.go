@@ -79,16 +79,21 @@ func (c *call) deadlineForRetry(last outcome, now time.Time) retryDeadline {
 	c.retryBy = retryDeadline{} // A wait in the throttle counts afresh.
 	switch {
 	case pauseCovered:
-		return c.retryWithin(now, min(max(p.Throttle.MaxWait, defaults.MaxElapsed), forever))
+		by := c.retryWithin(now, min(max(p.Throttle.MaxWait, defaults.MaxElapsed), forever))
+		if by.reason == ReasonElapsed { // The limit to raise is the throttle's.
+			by.reason = ReasonThrottled
+		}
+		return by
 	case last.wait > defaults.MaxElapsed:
 		return c.retryWithin(now, defaults.MaxElapsed)
 	}
 	return c.retryWithin(now, forever)
 }
 
-// coversPause reports whether last is a rate limit that Throttle.MaxWait says to sit out.
+// coversPause reports whether last may pause a quota, for a time that Throttle.MaxWait says to sit out.
 func (p *policy) coversPause(last outcome) bool {
-	if !p.throttled || !last.rateLimited() {
+	unavailable := last.status == http.StatusServiceUnavailable && last.wait > 0
+	if !p.throttled || (!last.rateLimited() && !unavailable) {
 		return false
 	}
 	maxWait := p.Throttle.MaxWait

@@ -329,3 +329,16 @@ func TestUnsetMaxElapsedDoesNotEndAPauseThatMaxWaitCovers(t *testing.T) {
 		})
 	}
 }
+
+func TestMaxWaitBoundsAPause(t *testing.T) {
+	patient := httpretry.Policy{Throttle: &httpretry.Throttle{MaxWait: 10 * time.Minute}}
+	virtual(t, "of 503s too", func(t *testing.T) {
+		busy := answer(503, "Retry-After", "61")
+		assert.Equal(t, 200, get(with(t, play(busy, busy, busy, answer(200)), patient), testURL).status)
+	})
+	virtual(t, "and is named when a pause is longer", func(t *testing.T) {
+		got := send(with(t, answer(429, "Retry-After", "900"), patient), request(t.Context(), "GET", testURL, nil))
+		assert.Equal(t, 429, got.status)
+		assert.Equal(t, httpretry.ReasonThrottled, got.reason)
+	})
+}
