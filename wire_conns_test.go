@@ -460,3 +460,38 @@ func TestBrokenUploadEndpointDoesNotCauseAStormOfHandshakes(t *testing.T) {
 		assert.LessOrEqual(t, s.Dials(), 1+5+30, "the first, five tokens, and one every 2 s")
 	})
 }
+
+// The first connection leads to a replica that falls sick. One upload endpoint is broken everywhere.
+func TestRefusedUploadSendsNoCallBackToASickReplica(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		var first *wire.Conn
+		var sick bool
+		s := wire.New(t).Serve("api.test", wire.HTTP2, func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			mu.Lock()
+			defer mu.Unlock()
+			if first == nil {
+				first = wire.ConnOf(r)
+			}
+			if (sick && wire.ConnOf(r) == first) || r.URL.Path == "/upload" {
+				w.WriteHeader(503)
+			}
+		})
+		transport := httpretry.Wrap(s.Pool())
+		require.Equal(t, 200, get(transport, s.URL+"/items").status)
+		mu.Lock()
+		sick = true
+		mu.Unlock()
+		for range 30 {
+			require.Equal(t, 200, get(transport, s.URL+"/items").status)
+			time.Sleep(time.Second)
+		}
+		roundTrip(transport, request(t.Context(), "POST", s.URL+"/upload", oneShot("x")))
+		var got []int
+		for range 3 {
+			got = append(got, roundTrip(transport, request(t.Context(), "POST", s.URL+"/pay", strings.NewReader("x"))).status)
+		}
+		assert.Equal(t, []int{200, 200, 200}, got)
+	})
+}

@@ -26,9 +26,22 @@ func HasStream(resp *http.Response) bool {
 
 // Report says what the result shows of the server behind the attempt's connection.
 func (r Result) Report(health conns.Health) {
-	if r.attempt != nil && r.Cut != errStalled { //nolint:errorlint // A body reports its own stall.
-		r.attempt.use.Report(health, r.attempt.exclusive)
+	a := r.attempt
+	if a == nil || r.Cut == errStalled { //nolint:errorlint // A body reports its own stall.
+		return
 	}
+	a.use.Report(health, a.exclusive)
+	if r.Response != nil && !a.exclusive {
+		a.use.ReportAnswer(conns.Answer{Refused: r.Response.StatusCode >= http.StatusMultipleChoices, Uploaded: a.uploaded()})
+	}
+}
+
+// uploaded returns how many bytes of the request's body may have been sent.
+func (a *Attempt) uploaded() int64 {
+	if a.upload == nil { // There is no body, or a small one that goes with the headers.
+		return max(a.req.ContentLength, 0)
+	}
+	return a.upload.BytesRead()
 }
 
 // Hold starts to read the response into memory, and charges m for it. That frees its

@@ -37,8 +37,9 @@ type exit struct {
 // A refuge is the last connection that was not new when it was retired for a status.
 // The zero value means that there is none.
 type refuge struct {
-	conn connID
-	pool *http.Transport // nil for the base transport's
+	conn   connID
+	pool   *http.Transport // nil for the base transport's
+	failed endpoint        // where the failure that retired it was
 }
 
 // leave takes calls away from f's connection, which has just been retired.
@@ -49,7 +50,7 @@ func (r *record) leave(f report, scheme string, settings Settings) {
 	switch {
 	case r.windows.isNew(f.conn):
 	case f.health == Failed:
-		r.exit.setRefuge(refuge{conn: f.conn, pool: f.detour})
+		r.exit.setRefuge(refuge{conn: f.conn, pool: f.detour, failed: f.endpoint})
 	default: // A connection that hangs is worse than any other.
 		r.exit.setRefuge(refuge{})
 	}

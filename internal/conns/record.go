@@ -16,9 +16,6 @@ const (
 	// tokensPerSuccess lets a large pool leave a sick replica within a second,
 	// while the other replicas work.
 	tokensPerSuccess = 0.25
-	// unstickEvery paces the retirements for a spent window. They take no token, since an
-	// outage leaves none. One is enough for an outage, but a broken endpoint never ends.
-	unstickEvery = 10 * time.Second
 )
 
 const (
@@ -79,7 +76,6 @@ type report struct {
 	fresh     bool            // the connection had not been used before
 	exclusive bool            // the connection speaks HTTP/1
 	since     time.Time       // when the attempt began to wait on it; zero for HTTP/1
-	uploaded  int64           // how much of a first window the request's body may have taken
 	detour    *http.Transport // pool that the connection belongs to; nil for the base transport's
 }
 
@@ -101,17 +97,9 @@ func (r *record) failed(f report) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.noteFailure()
-	r.windows.charge(f)
-	retired := r.judge(f, now)
-	if r.isStuck(f) {
-		r.takeRefuge()
+	if f.fresh && !f.exclusive { // The record may be newer than the connection.
+		r.windows.open(f.conn)
 	}
-	return retired
-}
-
-// judge counts a failure against its connection, unless something else explains it.
-// It reports whether that has retired the connection.
-func (r *record) judge(f report, now time.Time) bool {
 	if r.endpointIsBroken(f.endpoint, now) {
 		return false
 	}
@@ -138,11 +126,6 @@ func (r *record) judge(f report, now time.Time) bool {
 	}
 	r.suspects[f.conn] = s
 	return s.retired
-}
-
-// isStuck reports whether calls still go to f's connection, though it may carry no more uploads.
-func (r *record) isStuck(f report) bool {
-	return r.windows.mayBeSpent(f.conn) && !r.suspects[f.conn].retired && f.detour == r.exit.detour
 }
 
 // endpointIsBroken notes a failure of e, and reports whether other endpoints have
@@ -215,8 +198,7 @@ func (r *record) noteFailure() time.Time {
 	return now
 }
 
-// succeeded records a success, and reports whether that has retired its connection.
-func (r *record) succeeded(f report) bool {
+func (r *record) succeeded(f report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
@@ -224,14 +206,8 @@ func (r *record) succeeded(f report) bool {
 	delete(r.failing, f.endpoint)
 	delete(r.addresses, f.address)
 
-	if f.uploaded > 0 {
-		delete(r.windows, f.conn)
-	}
-	if r.isStuck(f) && !r.keep && now.Sub(r.unstuckAt) >= unstickEvery {
-		r.unstuckAt = now
-		r.suspects[f.conn] = suspect{failedAt: now, retired: true}
-		r.countRetirement(now)
-		return true
+	if f.endpoint == r.exit.refuge.failed && f.conn != r.exit.refuge.conn { // The trouble is over, or was that replica's own.
+		r.exit.setRefuge(refuge{})
 	}
 
 	s, suspected := r.suspects[f.conn]
@@ -244,7 +220,6 @@ func (r *record) succeeded(f report) bool {
 	if !r.flaky(now) {
 		r.tokens = min(r.tokens+tokensPerSuccess, maxTokens)
 	}
-	return false
 }
 
 func (r *record) isRetired(conn connID) bool {

@@ -3,7 +3,6 @@ package conns
 import (
 	"crypto/tls"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -32,7 +31,7 @@ type rig struct {
 }
 
 // uploads has the paths whose requests have a body, and its length.
-var uploads = map[string]int64{"half": firstWindow/2 + 1, "large": 1 << 20, "stream": -1}
+var uploads = map[string]int64{"half": firstWindow/2 + 1, "large": 1 << 20}
 
 func (r *rig) begin(name, path string) *Use {
 	if r.conns == nil {
@@ -42,10 +41,6 @@ func (r *rig) begin(name, path string) *Use {
 		r.conns[name] = new(fakeConn)
 	}
 	req, _ := http.NewRequest(http.MethodGet, "https://api.test/"+path, nil)
-	if size, ok := uploads[path]; ok {
-		req.Body = io.NopCloser(nil)
-		req.ContentLength = size
-	}
 	u := new(Use)
 	u.Start(req.Context(), &r.table, req, r.settings)
 	u.Sending(httptrace.GotConnInfo{Conn: r.conns[name], Reused: r.conns[name].used}, r.exclusive)
@@ -53,7 +48,7 @@ func (r *rig) begin(name, path string) *Use {
 	return u
 }
 
-var healths = map[string]Health{"ok": Good, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
+var healths = map[string]Health{"ok": Good, "401": Good, "429": Unknown, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
 
 // play runs a script. A word is a pause such as "2s", or "conn:health" with an optional
 // ":path". An attempt that ends in "&" lasts until "end".
@@ -74,7 +69,13 @@ func (r *rig) play(script string) {
 		word, lasts := strings.CutSuffix(word, "&")
 		parts := strings.Split(word+":", ":")
 		u := r.begin(parts[0], parts[2])
-		report := func() { u.Report(healths[parts[1]], r.exclusive) }
+		report := func() {
+			u.Report(healths[parts[1]], r.exclusive)
+			refused := strings.ContainsAny(parts[1], "45")
+			if !r.exclusive && (refused || parts[1] == "ok") {
+				u.ReportAnswer(Answer{Refused: refused, Uploaded: uploads[parts[2]]})
+			}
+		}
 		time.Sleep(time.Millisecond)
 		if lasts {
 			pending = append(pending, report)
@@ -135,7 +136,7 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		{"a success retires a connection whose window may be spent", h2, noTokens + "f:503:large f:ok", "a b c d e f"},
 		{"by several uploads", h2, noTokens + "f:503:half f:503:half f:ok", "a b c d e f"},
 		{"while another connection is made", h2, noTokens + "f:503:large g:ok f:ok", "a b c d e f"},
-		{"or by one of unknown length", h2, noTokens + "f:503:stream f:ok", "a b c d e f"},
+		{"whatever refused them", h2, noTokens + "f:429:half f:401:half f:ok", "a b c d e f"},
 		{"though it has served a GET", h2, noTokens + "f:ok f:503:large f:ok", "a b c d e f"},
 		{"not if it has carried an upload", h2, noTokens + "f:ok:half f:503:large f:ok", "a b c d e"},
 		{"or carries one now", h2, noTokens + "f:503:large f:ok:half f:ok", "a b c d e"},
@@ -245,6 +246,10 @@ func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
 		{"and again after the next token", "a:ok", "a:503 a:503" + fourMore + "n:503:large 2s a:503 a:503 m:503:large", true},
 		{"not to a new one whose first request ends last", "a:ok", "a:503 a:503 b:503& b:503 b:503 end x:503 y:503 z:503 n:503:large", true},
 		{"while only the uploads fail", "a:ok", "a:503:large a:503:large n:ok n:503:large", true},
+		{"even beside other calls", "a:ok", "a:503:large a:503:large n:503:large& n:ok end", true},
+		{"or at a rate limit", "a:ok", "a:503 a:503 n:429:large", true},
+		{"after a slow success from before the outage", "a:ok", "a:ok& a:503 a:503 end n:429:large", true},
+		{"not once what failed there has worked elsewhere", "a:ok", "a:503 a:503 n:ok n:429:large", false},
 		{"not while there is a token", "a:ok", "a:503 a:503 n:503:large", false},
 		{"not while some window is left", "a:ok", "a:503 a:503" + fourMore + "n:503:half", false},
 		{"not from one that has carried an upload", "a:ok", "a:503 a:503" + fourMore + "n:ok:half n:503:large", false},

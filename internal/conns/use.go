@@ -145,6 +145,24 @@ func (u *Use) Report(health Health, exclusive bool) {
 	}
 }
 
+// ReportAnswer follows Report, if the attempt got a response over HTTP/2. No excuse
+// applies here, since a window is spent whoever is to blame.
+func (u *Use) ReportAnswer(a Answer) {
+	r := u.table.find(u.settings.Origin)
+	if r == nil {
+		return
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.conn == nil {
+		return
+	}
+	report := u.report(Unknown, false)
+	if r.answered(report, a) {
+		r.leave(report, u.req.URL.Scheme, u.settings)
+	}
+}
+
 func (u *Use) reportDial(health Health) {
 	if health == Good || u.address == "" {
 		return
@@ -158,13 +176,8 @@ func (u *Use) reportSuccess(exclusive bool) {
 	if !exclusive {
 		u.table.successes.add(u.conn)
 	}
-	r := u.table.find(u.settings.Origin)
-	if r == nil {
-		return
-	}
-	report := u.report(Good, exclusive)
-	if r.succeeded(report) {
-		r.leave(report, u.req.URL.Scheme, u.settings)
+	if r := u.table.find(u.settings.Origin); r != nil {
+		r.succeeded(u.report(Good, exclusive))
 	}
 }
 
@@ -191,7 +204,6 @@ func (u *Use) report(health Health, exclusive bool) report {
 		fresh:     u.fresh,
 		exclusive: exclusive,
 		since:     u.since,
-		uploaded:  windowTakenBy(u.req),
 		detour:    u.detour,
 	}
 }

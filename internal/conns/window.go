@@ -1,17 +1,24 @@
 package conns
 
-import (
-	"net/http"
+import "time"
 
-	"github.com/httpretry/httpretry/internal/replay"
+const (
+	// firstWindow is how many bytes of uploads a new HTTP/2 connection may carry before
+	// the server grants more (RFC 9113, section 6.9.2).
+	firstWindow = 65_535
+	// unstickEvery paces the retirements for a spent window. They take no token, since an
+	// outage leaves none. One is enough for an outage, but a broken endpoint never ends.
+	unstickEvery = 10 * time.Second
 )
 
-// firstWindow is how many bytes of uploads a new HTTP/2 connection may carry before
-// the server grants more (RFC 9113, section 6.9.2).
-const firstWindow = 65_535
+// An Answer is what a response over HTTP/2 shows of its connection's window.
+type Answer struct {
+	Refused  bool  // the status is above 299, so the server may have dropped the upload
+	Uploaded int64 // bytes of the request's body that may have been sent
+}
 
-// windows has the HTTP/2 connections on which no upload has succeeded yet. For each,
-// it says how much of the first window refused uploads may have taken.
+// windows has the new HTTP/2 connections, on which no upload has been accepted yet.
+// For each, it has the bytes of the uploads that were refused.
 type windows map[connID]int64
 
 // open notes that conn is new.
@@ -29,29 +36,38 @@ func (w windows) isNew(conn connID) bool {
 	return ok
 }
 
-// charge takes in a failed attempt.
-func (w windows) charge(f report) {
-	if f.exclusive {
-		return
+// answered takes in a, and reports whether that has retired the connection of f.
+func (r *record) answered(f report, a Answer) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case !r.windows.isNew(f.conn):
+	case a.Refused:
+		r.windows[f.conn] += a.Uploaded
+		if r.isStuck(f) {
+			r.takeRefuge()
+		}
+	case a.Uploaded > 0:
+		delete(r.windows, f.conn)
+	case r.isStuck(f):
+		return r.unstick(f.conn)
 	}
-	if f.fresh {
-		w.open(f.conn)
-	}
-	if w.isNew(f.conn) && f.health == Failed {
-		w[f.conn] += f.uploaded
-	}
+	return false
 }
 
-// mayBeSpent reports whether conn may be unable to carry another upload.
-func (w windows) mayBeSpent(conn connID) bool { return w[conn] >= firstWindow }
+// isStuck reports whether calls still go to f's connection, though it may carry no more uploads.
+func (r *record) isStuck(f report) bool {
+	return r.windows[f.conn] >= firstWindow && !r.suspects[f.conn].retired && f.detour == r.exit.detour
+}
 
-// windowTakenBy returns how much of a first window req may take.
-func windowTakenBy(req *http.Request) int64 {
-	switch {
-	case req.ContentLength > 0:
-		return min(req.ContentLength, firstWindow)
-	case replay.HasBody(req.Body):
-		return firstWindow // The length is not known.
+// unstick retires conn, unless it has lately retired another.
+func (r *record) unstick(conn connID) bool {
+	now := time.Now()
+	if r.keep || now.Sub(r.unstuckAt) < unstickEvery {
+		return false
 	}
-	return 0
+	r.unstuckAt = now
+	r.suspects[conn] = suspect{failedAt: now, retired: true}
+	r.countRetirement(now)
+	return true
 }

@@ -94,6 +94,13 @@ func (b *Body) Unread() bool {
 	return !b.anyReader(func(r *reader) bool { return r.begun && b.memory == nil })
 }
 
+// BytesRead returns how much of the body its latest reader has given out.
+func (b *Body) BytesRead() int64 {
+	b.upload.mu.Lock()
+	defer b.upload.mu.Unlock()
+	return b.readers[len(b.readers)-1].digest.n
+}
+
 // Revive undoes a Close that came before any Read, unless another reader has followed.
 func (b *Body) Revive() {
 	if b == nil {
