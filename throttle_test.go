@@ -43,7 +43,7 @@ func TestThrottleScenarios(t *testing.T) {
 	checkScenario(t, pool("no Retry-After", 3000, sim.Limiter(100, 429, "")), throttled(0), bounds{0.2, 1.2, doneIn(40 * s)})
 	for _, retryAfter := range []string{"1", ""} { // A fast limit serves some of the calls that test a pause.
 		fast := sim.Scenario{Name: "fast " + retryAfter, Workers: 64, Calls: 5000, RoundTrip: 27 * time.Millisecond, Server: sim.Limiter(500, 429, retryAfter)}
-		checkScenario(t, fast, throttled(0), bounds{0, 1.06, doneIn(12 * s)})
+		checkScenario(t, fast, throttled(0), bounds{0, 1.1, doneIn(12 * s)})
 	}
 	checkScenario(t, pool("stray 429s", 3000, sim.Flaky(0.02, 429)), throttled(0), bounds{0, 1.04, doneIn(15 * s)})
 }

@@ -359,7 +359,10 @@ func TestSeekerThatFailsOnCloseIsNotCommitted(t *testing.T) {
 		"a pipe past ReplayBuffer": {policy: httpretry.Policy{ReplayBuffer: 2}, pipe: true},
 	} {
 		virtual(t, name, func(t *testing.T) {
-			s := wire.New(t).Serve("api.test", wire.HTTP1, echo)
+			s := wire.New(t).Serve("api.test", wire.HTTP1, func(_ http.ResponseWriter, r *http.Request) {
+				_, err := io.ReadAll(r.Body)
+				assert.Error(t, err, "the server took the upload as whole")
+			})
 			text := strings.NewReader("half")
 			body := struct {
 				failsOnClose
@@ -368,7 +371,8 @@ func TestSeekerThatFailsOnCloseIsNotCommitted(t *testing.T) {
 			if tc.pipe {
 				body.Seeker = pipeSeek{}
 			}
-			assert.ErrorIs(t, roundTrip(with(t, s.Pool(), tc.policy), request(t.Context(), "PUT", s.URL, body)).err, errBoom)
+			// net/http reports the error of Close, or that it has closed the connection for it.
+			assert.Error(t, roundTrip(with(t, s.Pool(), tc.policy), request(t.Context(), "PUT", s.URL, body)).err)
 		})
 	}
 }
