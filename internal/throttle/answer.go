@@ -78,7 +78,7 @@ func (l *limiter) served(t *Ticket, a *Answer, isProbe bool, now time.Time) {
 	}
 	l.learned.served(a.Quota.Remaining, l.concurrency.inFlight, now)
 	if a.Quota.Wait > 0 && !l.lenient && !p.active() && !t.sent.Before(p.lastBegan) {
-		p.hold(t, spentQuota, a.Quota.Wait, now)
+		p.extend(t, spentQuota, a.Quota.Wait, now)
 	}
 }
 
@@ -91,7 +91,7 @@ func (l *limiter) failed(t *Ticket, a *Answer, isProbe bool, now time.Time) {
 	}
 	l.healthy = false
 	if wait > 0 {
-		l.hold(t, outage, wait, isProbe, now)
+		l.pauseQuota(t, outage, wait, isProbe, now)
 	}
 }
 
@@ -106,7 +106,7 @@ func (l *limiter) limited(t *Ticket, a *Answer, isProbe, explained bool, now tim
 	}
 	if explained {
 		if a.Wait > 0 {
-			l.hold(t, lowBucket, a.Wait, isProbe, now)
+			l.pauseQuota(t, lowBucket, a.Wait, isProbe, now)
 		}
 		return
 	}
@@ -126,14 +126,14 @@ func (l *limiter) limited(t *Ticket, a *Answer, isProbe, explained bool, now tim
 	if guessed && (isProbe || !p.active()) {
 		wait = max(wait, p.guess(l.learned.base, now))
 	}
-	l.hold(t, refusal, wait, isProbe, now)
+	l.pauseQuota(t, refusal, wait, isProbe, now)
 	p.guessed = guessed
 	p.fineGrained = a.Wait > 0 && a.Wait < shortestWindow
 	p.cause = refusal
 }
 
-// hold pauses the quota, because t was turned down.
-func (l *limiter) hold(t *Ticket, why cause, wait time.Duration, isProbe bool, now time.Time) {
+// pauseQuota pauses the quota, because t was turned down.
+func (l *limiter) pauseQuota(t *Ticket, why cause, wait time.Duration, isProbe bool, now time.Time) {
 	p := &l.pause
 	if isProbe {
 		if p.probe.prompt && p.refusedProbes == 0 {
@@ -141,6 +141,6 @@ func (l *limiter) hold(t *Ticket, why cause, wait time.Duration, isProbe bool, n
 		}
 		p.probeRefused(now)
 	}
-	p.hold(t, why, wait, now)
+	p.extend(t, why, wait, now)
 	p.lastRefusal = lastRefusal{sent: t.sent, took: now.Sub(t.sent), inFlight: l.concurrency.inFlight}
 }

@@ -2,9 +2,9 @@ package throttle
 
 import "time"
 
-// holdGrowth is what a refusal multiplies a concurrency limit's hold by. Each step up halves the
+// gapGrowth is what a refusal multiplies a concurrency limit's hold by. Each step up halves the
 // hold, so it takes more than two for a real limit to be tried ever more rarely.
-const holdGrowth = 4
+const gapGrowth = 4
 
 // A concurrencyLimit is a learned limit on the requests in flight.
 //
@@ -16,7 +16,7 @@ type concurrencyLimit struct {
 
 	cutAt   time.Time     // when size was last set by a refusal
 	latency time.Duration // how long requests took then
-	hold    time.Duration // time between two steps up
+	stepGap time.Duration // time between two steps up
 	stepAt  time.Time     // when the next step may be taken
 	stepped bool          // a step has been taken since cutAt
 }
@@ -36,8 +36,8 @@ func (c *concurrencyLimit) take(now time.Time) {
 	if c.full() && !now.Before(c.stepAt) {
 		c.size++
 		c.stepped = true
-		c.hold = max(c.hold/2, c.latency/time.Duration(c.size)) // The size at most doubles before answers are back.
-		c.stepAt = now.Add(c.hold)
+		c.stepGap = max(c.stepGap/2, c.latency/time.Duration(c.size)) // The size at most doubles before answers are back.
+		c.stepAt = now.Add(c.stepGap)
 	}
 	c.inFlight++
 }
@@ -56,13 +56,13 @@ func (c *concurrencyLimit) refused(sent time.Time, latency time.Duration, now ti
 	c.latency = max(latency, refusalTime)
 	switch {
 	case c.size == 0: // One refusal is weak evidence.
-		c.hold = holdGrowth * refusalTime
+		c.stepGap = gapGrowth * refusalTime
 	case c.stepped:
-		c.hold = holdGrowth * max(min(c.hold, shortWait), c.latency)
+		c.stepGap = gapGrowth * max(min(c.stepGap, shortWait), c.latency)
 	}
 	c.size = c.inFlight
 	c.cutAt = now
-	c.stepAt = now.Add(c.hold)
+	c.stepAt = now.Add(c.stepGap)
 	c.stepped = false
 }
 

@@ -86,17 +86,17 @@ func TestConcurrencyLimit(t *testing.T) {
 	step := func(w *concurrencyLimit) { w.take(w.slot()) }
 	// Each row starts from the refusal, after 10 ms, of one request beside four that take 20 ms.
 	for name, tc := range map[string]struct {
-		then func(w *concurrencyLimit)
-		size int
-		hold time.Duration
+		then    func(w *concurrencyLimit)
+		size    int
+		stepGap time.Duration
 	}{
 		"a refusal sets the size":              {func(*concurrencyLimit) {}, 4, 40 * ms},
 		"each of its wave takes off one":       {func(w *concurrencyLimit) { w.refused(at(10*ms), 20*ms, at(15*ms)) }, 3, 40 * ms},
 		"a probe that goes early is no step":   {func(w *concurrencyLimit) { w.take(at(49 * ms)) }, 4, 40 * ms},
-		"a step halves the hold":               {step, 5, 20 * ms},
-		"but not without end":                  {func(w *concurrencyLimit) { w.hold = ms; step(w) }, 5, 4 * ms},
-		"a refused step lengthens the hold":    {func(w *concurrencyLimit) { step(w); w.inFlight--; w.refused(at(50*ms), 30*ms, at(60*ms)) }, 4, 120 * ms},
-		"up to a bound":                        {func(w *concurrencyLimit) { w.hold = time.Hour; w.stepped = true; w.refused(at(sec), ms, at(sec)) }, 4, 40 * sec},
+		"a step halves the gap":                {step, 5, 20 * ms},
+		"but not without end":                  {func(w *concurrencyLimit) { w.stepGap = ms; step(w) }, 5, 4 * ms},
+		"a refused step lengthens the gap":     {func(w *concurrencyLimit) { step(w); w.inFlight--; w.refused(at(50*ms), 30*ms, at(60*ms)) }, 4, 120 * ms},
+		"up to a bound":                        {func(w *concurrencyLimit) { w.stepGap = time.Hour; w.stepped = true; w.refused(at(sec), ms, at(sec)) }, 4, 40 * sec},
 		"a refusal with no step leaves it":     {func(w *concurrencyLimit) { w.inFlight = 2; w.refused(at(20*ms), 20*ms, at(30*ms)) }, 2, 40 * ms},
 		"a request that is alone says nothing": {func(w *concurrencyLimit) { w.inFlight = 0; w.refused(at(sec), ms, at(sec)) }, 4, 40 * ms},
 		"it stays for a minute":                {func(w *concurrencyLimit) { w.advance(at(time.Minute + 50*ms)) }, 4, 40 * ms},
@@ -106,7 +106,7 @@ func TestConcurrencyLimit(t *testing.T) {
 		w.refused(epoch, 20*ms, at(10*ms))
 		tc.then(&w)
 		assert.Equal(t, tc.size, w.size, name)
-		assert.Equal(t, tc.hold, w.hold, name)
+		assert.Equal(t, tc.stepGap, w.stepGap, name)
 	}
 }
 

@@ -88,8 +88,8 @@ func (p *pause) begin(why cause, e Endpoint, now time.Time) {
 
 func (p *pause) end() { *p = pause{pauseHistory: p.pauseHistory} }
 
-// hold begins or extends the pause, because of the answer to t.
-func (p *pause) hold(t *Ticket, why cause, wait time.Duration, now time.Time) {
+// extend begins or extends the pause, because of the answer to t.
+func (p *pause) extend(t *Ticket, why cause, wait time.Duration, now time.Time) {
 	if !p.active() {
 		p.begin(why, t.endpoint, now)
 	}
