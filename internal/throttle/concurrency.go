@@ -2,14 +2,14 @@ package throttle
 
 import "time"
 
-// gapGrowth is what a refusal multiplies a concurrency limit's hold by. Each step up halves the
-// hold, so it takes more than two for a real limit to be tried ever more rarely.
+// gapGrowth is what a refusal multiplies a concurrency limit's stepGap by. Each step up halves the
+// gap, so it takes more than two for a real limit to be tried ever more rarely.
 const gapGrowth = 4
 
 // A concurrencyLimit is a learned limit on the requests in flight.
 //
 // A refusal sets it to what was in flight beside the refused request. While calls wait,
-// it takes a step up after a hold. The holds shrink until a step is refused, and then grow.
+// it takes a step up after a gap. The gaps shrink until a step is refused, and then grow.
 type concurrencyLimit struct {
 	inFlight int
 	size     int // zero for no limit
