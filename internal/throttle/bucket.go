@@ -45,6 +45,7 @@ type bucket struct {
 	level      float64
 	at         time.Time // when level was right
 	spacedAt   time.Time // time before which no request goes
+	resetAt    time.Time // by when the last refusal said that the bucket would be full
 	knownSince time.Time // when a response first described the bucket
 
 	counted   float64 // units that the server has lately counted
@@ -101,14 +102,19 @@ func (k *bucket) levelAt(now time.Time) float64 {
 	return min(k.level+k.rate*now.Sub(k.at).Seconds(), k.limit)
 }
 
+// mustFillFor reports whether t waits for a full bucket. It does if the model is
+// clearly wrong, and that takes no longer than about the usual window.
+func (k *bucket) mustFillFor(t *Ticket) bool {
+	return t.refusals >= enough && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit
+}
+
 // need returns the level at which t may go.
 func (k *bucket) need(t *Ticket, caution float64) float64 {
 	units := k.units(t.load)
 	margin := tokenMargin
 	need := units * k.scale()
 	switch {
-	case t.refusals >= enough && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit:
-		// The model is clearly wrong, and a full bucket takes no longer than about the usual window.
+	case k.mustFillFor(t):
 		return k.limit
 	case k.unit == ratelimit.Requests:
 		margin = requestMargin
@@ -136,6 +142,9 @@ func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool,
 	latency := now.Sub(t.sent)
 	k.level = k.levelAt(now)
 	k.at = now
+	if !charged {
+		k.resetAt = now.Add(min(r.Reset, usualWindow) + resetRounding)
+	}
 	k.learnRate(r, latency)
 	k.learnScale(r, t, charged)
 

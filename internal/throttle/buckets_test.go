@@ -189,3 +189,14 @@ func TestResponseBoundsTheLevel(t *testing.T) {
 		assert.InDelta(t, want, k.level, 0, model)
 	}
 }
+
+func TestCallThatKeepsBeingRefusedWaitsForTheReset(t *testing.T) {
+	report := ratelimit.Bucket{Unit: ratelimit.InputTokens, Limit: 6000, Remaining: 3000, Reset: 50 * sec}
+	for refusals, want := range map[int]time.Duration{enough - 1: 0, enough: report.Reset + resetRounding} {
+		ticket := &Ticket{load: load{requests: 1, tokens: 100}, sent: epoch, refusals: refusals}
+		b := &buckets{known: true}
+		b.all[0] = newBucket(report, ticket, epoch)
+		b.all[0].observe(report, ticket, load{}, false, epoch)
+		assert.Equal(t, want, b.timeFor(ticket, load{}, epoch), "an even refill would take only 30 s")
+	}
+}
