@@ -68,15 +68,13 @@ func (l *keyLedger) add(w keyedWrite) {
 	l.sent[w]++
 }
 
-// advance makes w the newest write of its batch.
+// advance makes w, whose key no run has used, the newest write of its batch.
 func (l *keyLedger) advance(w keyedWrite) {
 	if l.progress == nil {
 		l.progress = map[string]batch{}
 	}
 	last, begun := l.progress[w.target]
-	if last.key != w.key {
-		l.progress[w.target] = batch{key: w.key, unsure: last.unsure || (begun && !last.answered)}
-	}
+	l.progress[w.target] = batch{key: w.key, unsure: last.unsure || (begun && !last.answered)}
 }
 
 // answer notes that w has had a final answer.
