@@ -227,9 +227,11 @@ func (l *limiter) book(w *waiter, units float64, now time.Time) {
 			b.pauses = 0
 			b.grants = append(b.grants, grant{answered.Add(wait), units})
 		default:
-			// Come back at a random time, or the nearest process would always win.
+			// Come back at a random time, or the nearest process would always win. The
+			// answer must be here before the slot is, or the schedule would go unused.
+			early := b.roundTrip + rand.N(bookingRange/2)
 			b.busyUntil = answered.Add(wait)
-			b.askAt = answered.Add(min(wait-within+bookingRange-rand.N(bookingRange/2), storeRecheck))
+			b.askAt = answered.Add(min(wait-within+bookingRange-early, storeRecheck))
 		}
 	}()
 }

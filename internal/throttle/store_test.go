@@ -80,6 +80,17 @@ func TestBookings(t *testing.T) {
 			c.is("sent at 900ms")
 			r.Len(s.spans, 2)
 		},
+		"a slow Store is asked early enough to answer in time": func(r *rig) {
+			s := r.share(1, 0)
+			s.delay = 70 * ms
+			for range 20 { // The time of the second question is random.
+				s.free[r.key.String()] = time.Now().Add(900 * ms)
+				free := time.Since(r.start) + 900*ms
+				c := r.call()
+				r.sleep(2 * sec)
+				c.is("sent at " + free.String())
+			}
+		},
 		"a call that cannot wait for that is turned away": func(r *rig) {
 			r.share(1, 900*ms)
 			r.send(within(800 * ms)).is("too late at 1ms")
