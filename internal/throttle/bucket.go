@@ -45,7 +45,7 @@ type bucket struct {
 	level      float64
 	at         time.Time // when level was right
 	spacedAt   time.Time // time before which no request goes
-	resetAt    time.Time // by when the last refusal said that the bucket would be full
+	resetAt    time.Time // by when the responses say that the bucket will be full
 	knownSince time.Time // when a response first described the bucket
 
 	counted   float64 // units that the server has lately counted
@@ -102,9 +102,9 @@ func (k *bucket) levelAt(now time.Time) float64 {
 	return min(k.level+k.rate*now.Sub(k.at).Seconds(), k.limit)
 }
 
-// mustFillFor reports whether t waits for a full bucket. It does if the model is
-// clearly wrong, and that takes no longer than about the usual window.
-func (k *bucket) mustFillFor(t *Ticket) bool {
+// needsReset reports whether t waits until the server says that the bucket is full. It does
+// if the model is clearly wrong, and that takes no longer than about the usual window.
+func (k *bucket) needsReset(t *Ticket) bool {
 	return t.refusals >= enough && k.rate*usualWindow.Seconds() >= nearlyFull*k.limit
 }
 
@@ -114,8 +114,6 @@ func (k *bucket) need(t *Ticket, caution float64) float64 {
 	margin := tokenMargin
 	need := units * k.scale()
 	switch {
-	case k.mustFillFor(t):
-		return k.limit
 	case k.unit == ratelimit.Requests:
 		margin = requestMargin
 	case t.refusals > 0: // The estimate was too low, and the call has few attempts.
@@ -142,9 +140,9 @@ func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool,
 	latency := now.Sub(t.sent)
 	k.level = k.levelAt(now)
 	k.at = now
-	if !charged {
-		k.resetAt = now.Add(min(r.Reset, usualWindow) + resetRounding)
-	}
+	// A slow answer may bring an old reading, which must not put the reset off for long.
+	read := t.sent.Add(min(latency, shortWait))
+	k.resetAt = latest(k.resetAt, read.Add(min(r.Reset, usualWindow)+resetRounding))
 	k.learnRate(r, latency)
 	k.learnScale(r, t, charged)
 

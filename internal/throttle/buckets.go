@@ -71,7 +71,7 @@ func (b *buckets) timeFor(t *Ticket, ahead load, now time.Time) (wait time.Durat
 		if k := &b.all[i]; k.limit > 0 {
 			short := k.units(ahead)*k.scale() + k.need(t, b.caution) - k.levelAt(now)
 			wait = max(wait, seconds(short/k.rate))
-			if k.mustFillFor(t) { // A fixed window gains nothing until its end.
+			if k.needsReset(t) { // A fixed window gains nothing until its end.
 				wait = max(wait, k.resetAt.Sub(now))
 			}
 		}

@@ -121,8 +121,7 @@ func TestWhatABucketNeeds(t *testing.T) {
 		"the estimate and a margin":        {input, 2000, 0, 0, 5000},
 		"a smaller one if it fills slowly": {slow, 2000, 0, 0, 2300},
 		"caution":                          {input, 2000, 0, 0.25, 20_000},
-		"all after several":                {input, 2000, 3, 0, 60_000},
-		"unless that takes too long":       {slow, 2000, 3, 0, 2300},
+		"the same after refusals":          {input, 2000, 3, 0, 5000},
 		"never more than all":              {input, 60_000, 0, 0, 60_000},
 		"nothing if it can never fit":      {input, 60_001, 0, 0, math.Inf(-1)},
 		"nothing if it has no tokens":      {input, 0, 0, 0, math.Inf(-1)},
@@ -198,5 +197,30 @@ func TestCallThatKeepsBeingRefusedWaitsForTheReset(t *testing.T) {
 		b.all[0] = newBucket(report, ticket, epoch)
 		b.all[0].observe(report, ticket, load{}, false, epoch)
 		assert.Equal(t, want, b.timeFor(ticket, load{}, epoch), "an even refill would take only 30 s")
+	}
+}
+
+func TestNoCallWaitsForTheResetOfASlowBucket(t *testing.T) {
+	k := bucket{unit: ratelimit.InputTokens, limit: 60_000, rate: 100}
+	assert.False(t, k.needsReset(&Ticket{refusals: enough}))
+}
+
+func TestResetThatACallWaitsFor(t *testing.T) {
+	type response struct{ sent, answered, reset time.Duration }
+	refusal := response{59 * sec, 59 * sec, sec}
+	for name, tc := range map[string]struct {
+		success response
+		want    time.Duration
+	}{
+		"is that of the next window, once others have used it": {response{61 * sec, 61 * sec, 59 * sec}, 121 * sec},
+		"is not brought forward by an older request":           {response{50 * sec, 59 * sec, 0}, 61 * sec},
+		"is not put off for long by a slow answer":             {response{0, 59 * sec, 60 * sec}, 61*sec + shortWait},
+	} {
+		k := bucket{unit: ratelimit.InputTokens, limit: 6000, at: epoch}
+		for _, r := range []response{refusal, tc.success} {
+			report := ratelimit.Bucket{Unit: k.unit, Limit: k.limit, Remaining: 100, Reset: r.reset}
+			k.observe(report, &Ticket{sent: epoch.Add(r.sent)}, load{}, r != refusal, epoch.Add(r.answered))
+		}
+		assert.Equal(t, tc.want, k.resetAt.Sub(epoch), name)
 	}
 }
