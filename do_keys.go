@@ -33,9 +33,11 @@ type batch struct {
 	unsure   bool   // some write began while the one before it had no final answer
 }
 
+// allows reports whether w may be sent. A key that was refused counts as new, since
+// the function may have made the same write under another key after the refusal.
 func (l *keyLedger) allows(w keyedWrite) bool {
 	_, known := l.earlier[w]
-	return known || l.refused[w] || l.missing[w.target] <= 0 || l.resumesAt(w)
+	return known || l.missing[w.target] <= 0 || l.resumesAt(w)
 }
 
 // resumesAt reports whether w is where a batch stopped. A function that keeps its place

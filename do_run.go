@@ -92,8 +92,11 @@ func (rt *roundTrip) joinRun() bool {
 		rt.stayAt(host)
 	}
 	inside.update(func(r *run) {
-		r.newKey = r.newKey || !allowed
-		r.keys.add(write)
+		if allowed {
+			r.keys.add(write)
+		} else {
+			r.newKey = true
+		}
 		if rt.safety != always {
 			r.unsafe++
 		}
@@ -111,6 +114,7 @@ func (rt *roundTrip) leaveRun(last outcome) {
 	redirected := last.status == http.StatusTemporaryRedirect || last.status == http.StatusPermanentRedirect
 	applied := rt.notes.maybeApplied || (rt.notes.lastUnknown && !redirected)
 	turnedDown := last.healthy && (last.refused() || redirected) && !rt.notes.maybeApplied
+	accepted := last.healthy && !last.refused() // A refused repeat says nothing of the sends before it.
 	harmless := last.skipped != "" || turnedDown || !rt.unsafeAfter(last)
 	wait := last.wait
 	if last.failed() && !last.transient && rt.last.Response != nil {
@@ -130,7 +134,7 @@ func (rt *roundTrip) leaveRun(last outcome) {
 		} else if rt.writes() {
 			r.keys.remove(rt.keyedWrite())
 		}
-		if rt.writes() && (last.healthy || !r.keys.mayBeApplied(rt.keyedWrite())) {
+		if rt.writes() && (accepted || !r.keys.mayBeApplied(rt.keyedWrite())) {
 			r.keys.answer(rt.keyedWrite())
 		}
 		r.applied = r.applied || applied

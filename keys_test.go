@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -44,38 +45,42 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 		arrived string
 		stops   bool
 	}{
-		"the same key":                     {[][]string{{"/pay a 504"}, {"/pay a 200"}}, "a a", false},
-		"a new key after a timeout":        {[][]string{{"/pay a 504"}, {"/pay b 200"}}, "a", true},
-		"a new key after a success":        {[][]string{{"/pay a 200"}, {"/pay b 200"}}, "a", true},
-		"no key after a timeout":           {[][]string{{"/pay a 504"}, {"/pay  200"}}, "a", true},
-		"a new key after a refusal":        {[][]string{{"/pay a 429"}, {"/pay b 200"}}, "a b", false},
-		"a new key after a redirect":       {[][]string{{"/pay a 307"}, {"/pay b 200"}}, "a b", false},
-		"a new key two runs later":         {[][]string{{"/pay a 504"}, {}, {"/pay b 200"}}, "a", true},
-		"a refusal does not clear a key":   {[][]string{{"/pay a 504"}, {"/pay a 429"}, {"/pay b 200"}}, "a a", true},
-		"nor that of its twin":             {[][]string{{"/pay a 504", "/pay a 429"}, {"/pay b 200"}}, "a a", true},
-		"a run that gets further":          {[][]string{{"/pay a 200"}, {"/pay a 200", "/pay b 200"}}, "a a b", false},
-		"a batch that keeps its place":     {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
-		"also after a refusal":             {[][]string{{"/pay a 200", "/pay b 429"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
-		"and after a run without writes":   {[][]string{{"/pay a 200", "/pay b 504"}, {}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
-		"and when it stops twice":          {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b b c c d", false},
-		"or has skipped a refused write":   {[][]string{{"/pay a 429", "/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b c c d", false},
-		"a refused write keeps its key":    {[][]string{{"/pay a 429", "/pay b 200"}, {}, {"/pay a 200"}}, "a b a", false},
-		"which is no place to go on from":  {[][]string{{"/pay a 429", "/pay b 200"}, {"/pay a 504"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
-		"a refused repeat settles nothing": {[][]string{{"/pay a 504", "/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a a b b", true},
-		"a run that stops sooner":          {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 503"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
-		"a write in doubt is passed by":    {[][]string{{"/pay a 504", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a b b", true},
-		"some writes before the last":      {[][]string{{"/pay a 504", "/pay b 200", "/pay c 200"}, {"/pay c 200", "/pay d 200"}}, "a b c c", true},
-		"the first write is made again":    {[][]string{{"/pay a 200", "/pay b 200", "/pay a 200"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
-		"one of two keys is new":           {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 200", "/pay a 200", "/pay c 200"}}, "a b a a", true},
-		"another target":                   {[][]string{{"/pay a 504"}, {"/refund b 200"}}, "a b", false},
-		"another query":                    {[][]string{{"/pay?t=1 a 504"}, {"/pay?t=2 b 200"}}, "a", true},
+		"the same key":                        {[][]string{{"/pay a 504"}, {"/pay a 200"}}, "a a", false},
+		"a new key after a timeout":           {[][]string{{"/pay a 504"}, {"/pay b 200"}}, "a", true},
+		"a new key after a success":           {[][]string{{"/pay a 200"}, {"/pay b 200"}}, "a", true},
+		"no key after a timeout":              {[][]string{{"/pay a 504"}, {"/pay  200"}}, "a", true},
+		"a new key after a refusal":           {[][]string{{"/pay a 429"}, {"/pay b 200"}}, "a b", false},
+		"a new key after a redirect":          {[][]string{{"/pay a 307"}, {"/pay b 200"}}, "a b", false},
+		"a new key two runs later":            {[][]string{{"/pay a 504"}, {}, {"/pay b 200"}}, "a", true},
+		"a refusal does not clear a key":      {[][]string{{"/pay a 504"}, {"/pay a 429"}, {"/pay b 200"}}, "a a", true},
+		"nor that of its twin":                {[][]string{{"/pay a 504", "/pay a 429"}, {"/pay b 200"}}, "a a", true},
+		"a run that gets further":             {[][]string{{"/pay a 200"}, {"/pay a 200", "/pay b 200"}}, "a a b", false},
+		"a batch that keeps its place":        {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
+		"also after a refusal":                {[][]string{{"/pay a 200", "/pay b 429"}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
+		"and after a run without writes":      {[][]string{{"/pay a 200", "/pay b 504"}, {}, {"/pay b 200", "/pay c 200"}}, "a b b c", false},
+		"and when it stops twice":             {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b b c c d", false},
+		"or has skipped a refused write":      {[][]string{{"/pay a 429", "/pay b 200", "/pay c 504"}, {"/pay c 200", "/pay d 200"}}, "a b c c d", false},
+		"a refused write keeps its key":       {[][]string{{"/pay a 429"}, {}, {"/pay a 200"}}, "a a", false},
+		"not once another key has been tried": {[][]string{{"/pay a 402", "/pay b 504"}, {"/pay a 200"}}, "a b", true},
+		"or has worked":                       {[][]string{{"/pay a 429", "/pay b 200"}, {}, {"/pay a 200"}}, "a b", true},
+		"until that one is repeated":          {[][]string{{"/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay a 200"}}, "a b b a", false},
+		"it is no place to go on from":        {[][]string{{"/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay a 504"}, {"/pay a 200", "/pay c 200"}}, "a b b a a", true},
+		"a refused repeat settles nothing":    {[][]string{{"/pay a 504", "/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a a b b", true},
+		"even if the refusal is final":        {[][]string{{"/pay a 504", "/pay a 402", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a a b b", true},
+		"a run that stops sooner":             {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 503"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
+		"a write in doubt is passed by":       {[][]string{{"/pay a 504", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a b b", true},
+		"some writes before the last":         {[][]string{{"/pay a 504", "/pay b 200", "/pay c 200"}, {"/pay c 200", "/pay d 200"}}, "a b c c", true},
+		"the first write is made again":       {[][]string{{"/pay a 200", "/pay b 200", "/pay a 200"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
+		"one of two keys is new":              {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 200", "/pay a 200", "/pay c 200"}}, "a b a a", true},
+		"another target":                      {[][]string{{"/pay a 504"}, {"/refund b 200"}}, "a b", false},
+		"another query":                       {[][]string{{"/pay?t=1 a 504"}, {"/pay?t=2 b 200"}}, "a", true},
 	} {
 		for _, nested := range []bool{false, true} {
 			virtual(t, name, func(t *testing.T) {
 				var arrived []string
 				transport := with(t, step(func(req *http.Request) (*http.Response, error) {
 					arrived = append(arrived, req.Header.Get("Idempotency-Key"))
-					return answer(map[string]int{"200": 200, "307": 307, "429": 429, "503": 503, "504": 504}[req.Header.Get("Status")])(req)
+					return answer(map[string]int{"200": 200, "307": 307, "402": 402, "429": 429, "503": 503, "504": 504}[req.Header.Get("Status")])(req)
 				}), httpretry.Policy{MaxAttempts: 1})
 				r := retrier(t, httpretry.Config{Policy: httpretry.Policy{Backoff: second}})
 				write := func(ctx context.Context, text string) error {
@@ -154,5 +159,21 @@ func TestDoKeepsAKeyAtTheOriginThatMayHaveAppliedIt(t *testing.T) {
 			return roundTrip(transport, request(ctx, "POST", testURL, nil, "Idempotency-Key", "k")).status, errBoom
 		})
 		assert.Equal(t, map[string]bool{"api.test": true}, hosts)
+	})
+}
+
+func TestKeyThatDoStoppedStaysStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := play(answer(500))
+		transport := httpretry.Wrap(base)
+		always := func(httpretry.Attempt) httpretry.Decision { return httpretry.Decision{Verdict: httpretry.Retry} }
+		key := "a"
+		_, err := httpretry.Do(t.Context(), retrier(t, httpretry.Config{Policy: httpretry.Policy{Classify: always}}), func(ctx context.Context) (int, error) {
+			got := roundTrip(transport, request(ctx, "POST", testURL, nil, "Idempotency-Key", key))
+			key = "b"
+			return got.status, nil // The function drops the error, so Do goes on.
+		})
+		require.NoError(t, err)
+		assert.Equal(t, 1, base.count())
 	})
 }
