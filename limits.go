@@ -78,21 +78,23 @@ func (c *call) deadlineForRetry(last outcome, now time.Time) retryDeadline {
 	}
 	c.retryBy = retryDeadline{} // A wait in the throttle counts afresh.
 	switch {
-	case pauseCovered:
-		by := c.retryWithin(now, min(max(p.Throttle.MaxWait, defaults.MaxElapsed), forever))
+	case last.wait <= defaults.MaxElapsed:
+		return c.retryWithin(now, forever)
+	case !pauseCovered:
+		return c.retryWithin(now, defaults.MaxElapsed)
+	case last.wait > p.Throttle.MaxWait:
+		by := c.retryWithin(now, p.Throttle.MaxWait)
 		if by.reason == ReasonElapsed { // The limit to raise is the throttle's.
 			by.reason = ReasonThrottled
 		}
 		return by
-	case last.wait > defaults.MaxElapsed:
-		return c.retryWithin(now, defaults.MaxElapsed)
 	}
 	return c.retryWithin(now, forever)
 }
 
 // coversPause reports whether last may pause a quota, for a time that Throttle.MaxWait says to sit out.
 func (p *policy) coversPause(last outcome) bool {
-	unavailable := last.status == http.StatusServiceUnavailable && last.wait > 0
+	unavailable := last.status != 0 && last.blame == blameServer && last.wait > 0
 	if !p.throttled || (!last.rateLimited() && !unavailable) {
 		return false
 	}

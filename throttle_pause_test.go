@@ -332,9 +332,19 @@ func TestUnsetMaxElapsedDoesNotEndAPauseThatMaxWaitCovers(t *testing.T) {
 
 func TestMaxWaitBoundsAPause(t *testing.T) {
 	patient := httpretry.Policy{Throttle: &httpretry.Throttle{MaxWait: 10 * time.Minute}}
-	virtual(t, "of 503s too", func(t *testing.T) {
-		busy := answer(503, "Retry-After", "61")
-		assert.Equal(t, 200, get(with(t, play(busy, busy, busy, answer(200)), patient), testURL).status)
+	for _, status := range []int{502, 503, 504} {
+		virtual(t, fmt.Sprint("of ", status, "s too"), func(t *testing.T) {
+			busy := answer(status, "Retry-After", "61")
+			assert.Equal(t, 200, get(with(t, play(busy, busy, busy, answer(200)), patient), testURL).status)
+		})
+	}
+	virtual(t, "and not the wait for the budget", func(t *testing.T) {
+		policy := httpretry.Policy{MaxAttempts: 60, Throttle: &httpretry.Throttle{MaxWait: 100 * time.Second}}
+		transport := with(t, after(10*time.Millisecond, during(4*time.Minute, answer(503, "Retry-After", "10"), answer(200))), policy)
+		inParallel(30, func(tenant int) {
+			got := send(transport, request(t.Context(), "GET", testURL, nil, "Authorization", fmt.Sprint(tenant)))
+			assert.Equal(t, 200, got.status, got.reason)
+		})
 	})
 	virtual(t, "and is named when a pause is longer", func(t *testing.T) {
 		got := send(with(t, answer(429, "Retry-After", "900"), patient), request(t.Context(), "GET", testURL, nil))
