@@ -12,8 +12,9 @@ const (
 	// maxSending is the part of that which large uploads in flight may have. The rest is
 	// left to small uploads and to the calls that wait, which are sure to need theirs.
 	maxSending = 48 << 20
-	// smallRecording is the largest upload that may use the rest.
-	smallRecording = 64 << 10
+	// An upload may use the rest only while it is under smallRecording. So one that is known
+	// to be large, which begins with a whole block, never does.
+	smallRecording = maxBlock
 	// maxCharge is the most that one recording counts for, so that a ReplayBuffer
 	// above maxMemory means what it says.
 	maxCharge = 32 << 20
@@ -60,7 +61,7 @@ func (c *charge) allows(size int) bool {
 	switch {
 	case c.memory == nil || more <= 0:
 		return true
-	case c.sending && size > smallRecording && c.memory.sending.Load()+more > maxSending:
+	case c.sending && size >= smallRecording && c.memory.sending.Load()+more > maxSending:
 		return false
 	}
 	return c.memory.used.Load()+more <= maxMemory

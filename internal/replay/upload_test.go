@@ -409,6 +409,15 @@ func TestRecordingsShareTheirMemory(t *testing.T) {
 	}
 }
 
+func TestLargeUploadTakesNoBlockFromTheSmallOnes(t *testing.T) {
+	r := newRig(&http.Request{Body: io.NopCloser(zeros{}), ContentLength: 1 << 20}, 2<<20)
+	r.memory.used.Store(maxSending)
+	r.memory.sending.Store(maxSending)
+	_, err := r.req.Body.Read(make([]byte, 1))
+	require.NoError(t, err)
+	assert.EqualValues(t, maxSending, r.memory.used.Load())
+}
+
 type zeros struct{}
 
 func (zeros) Read(p []byte) (int, error) { return len(p), nil }
