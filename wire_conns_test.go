@@ -1,6 +1,7 @@
 package httpretry_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -494,4 +495,29 @@ func TestRefusedUploadSendsNoCallBackToASickReplica(t *testing.T) {
 		}
 		assert.Equal(t, []int{200, 200, 200}, got)
 	})
+}
+
+// No upload here ever gets a 2xx, as with a form that answers with a redirect.
+func TestUploadsThatAreNeverAcceptedCostFewConnections(t *testing.T) {
+	for status, most := range map[int]int{303: 2, 409: 2, 500: 8} {
+		virtual(t, fmt.Sprint(status), func(t *testing.T) {
+			var blipped atomic.Bool
+			s := wire.New(t).Serve("api.test", wire.HTTP2, func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.Copy(io.Discard, r.Body)
+				switch {
+				case !blipped.Swap(true):
+					w.WriteHeader(503)
+				case r.Method == "POST":
+					w.WriteHeader(status)
+				}
+			})
+			transport := httpretry.Wrap(s.Pool())
+			for range 600 {
+				require.Equal(t, 200, get(transport, s.URL+"/items").status)
+				require.Equal(t, status, roundTrip(transport, request(t.Context(), "POST", s.URL+"/form", bytes.NewReader(make([]byte, 15_000)))).status)
+				time.Sleep(time.Second)
+			}
+			assert.LessOrEqual(t, s.Dials(), most)
+		})
+	}
 }

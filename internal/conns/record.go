@@ -48,6 +48,7 @@ type record struct {
 	succeededAt time.Time              // the origin's latest success; zero if there was none since the record was made
 	recoveredAt time.Time              // the latest success on a connection that was a suspect
 	unstuckAt   time.Time              // the latest retirement for a window that may be spent
+	unstickGap  time.Duration          // least time from that to the next
 	tokens      float64                // as of failedAt
 	retired     Retirements
 	exit        exit

@@ -48,7 +48,7 @@ func (r *rig) begin(name, path string) *Use {
 	return u
 }
 
-var healths = map[string]Health{"ok": Good, "401": Good, "429": Unknown, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
+var healths = map[string]Health{"ok": Good, "429": Unknown, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
 
 // play runs a script. A word is a pause such as "2s", or "conn:health" with an optional
 // ":path". An attempt that ends in "&" lasts until "end".
@@ -71,9 +71,8 @@ func (r *rig) play(script string) {
 		u := r.begin(parts[0], parts[2])
 		report := func() {
 			u.Report(healths[parts[1]], r.exclusive)
-			refused := strings.ContainsAny(parts[1], "45")
-			if !r.exclusive && (refused || parts[1] == "ok") {
-				u.ReportAnswer(Answer{Refused: refused, Uploaded: uploads[parts[2]]})
+			if !r.exclusive && (parts[1] == "ok" || strings.ContainsAny(parts[1], "45")) {
+				u.ReportAnswer(Answer{Refused: healths[parts[1]] != Good, Uploaded: uploads[parts[2]]})
 			}
 		}
 		time.Sleep(time.Millisecond)
@@ -136,7 +135,7 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		{"a success retires a connection whose window may be spent", h2, noTokens + "f:503:large f:ok", "a b c d e f"},
 		{"by several uploads", h2, noTokens + "f:503:half f:503:half f:ok", "a b c d e f"},
 		{"while another connection is made", h2, noTokens + "f:503:large g:ok f:ok", "a b c d e f"},
-		{"whatever refused them", h2, noTokens + "f:429:half f:401:half f:ok", "a b c d e f"},
+		{"whatever refused them", h2, noTokens + "f:429:half f:500:half f:ok", "a b c d e f"},
 		{"though it has served a GET", h2, noTokens + "f:ok f:503:large f:ok", "a b c d e f"},
 		{"not if it has carried an upload", h2, noTokens + "f:ok:half f:503:large f:ok", "a b c d e"},
 		{"or carries one now", h2, noTokens + "f:503:large f:ok:half f:ok", "a b c d e"},
@@ -145,6 +144,8 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		{"or it has no window", h1, noTokens + "f:503:large f:ok", "a b c d e"},
 		{"not twice in a row", h2, noTokens + "f:503:large f:ok g:503:large g:ok", "a b c d e f"},
 		{"but later", h2, noTokens + "f:503:large f:ok g:503:large g:ok 10s g:ok", "a b c d e f g"},
+		{"and then after twice as long", h2, noTokens + "f:429:large f:ok g:429:large 10s g:ok h:429:large 19s h:ok i:429:large 1s i:ok", "a b c d e f g i"},
+		{"unless an upload was accepted", h2, noTokens + "f:429:large f:ok g:429:large 10s g:ok h:ok:half i:429:large 10s i:ok", "a b c d e f g i"},
 
 		{"a burst has five tokens", both, "a:503 b:503 c:503 d:503 e:503 f:503", "a b c d e"},
 		{"time earns one", both, "a:503 b:503 c:503 d:503 e:503 2s f:503 g:503", "a b c d e f"},

@@ -6,14 +6,15 @@ const (
 	// firstWindow is how many bytes of uploads a new HTTP/2 connection may carry before
 	// the server grants more (RFC 9113, section 6.9.2).
 	firstWindow = 65_535
-	// unstickEvery paces the retirements for a spent window. They take no token, since an
-	// outage leaves none. One is enough for an outage, but a broken endpoint never ends.
-	unstickEvery = 10 * time.Second
+	// Retirements for a spent window take no token, since an outage leaves none. One is
+	// enough for an outage, but a broken endpoint never ends. So the time between them
+	// starts at firstUnstickGap, and doubles until an upload is accepted.
+	firstUnstickGap = 10 * time.Second
 )
 
 // An Answer is what a response over HTTP/2 shows of its connection's window.
 type Answer struct {
-	Refused  bool  // the status is above 299, so the server may have dropped the upload
+	Refused  bool  // the status is a 5xx or is retried, so the server may have dropped the upload
 	Uploaded int64 // bytes of the request's body that may have been sent
 }
 
@@ -49,6 +50,7 @@ func (r *record) answered(f report, a Answer) bool {
 		}
 	case a.Uploaded > 0:
 		delete(r.windows, f.conn)
+		r.unstickGap = min(r.unstickGap, firstUnstickGap)
 	case r.isStuck(f):
 		return r.unstick(f.conn)
 	}
@@ -63,10 +65,11 @@ func (r *record) isStuck(f report) bool {
 // unstick retires conn, unless it has lately retired another.
 func (r *record) unstick(conn connID) bool {
 	now := time.Now()
-	if r.keep || now.Sub(r.unstuckAt) < unstickEvery {
+	if r.keep || now.Sub(r.unstuckAt) < r.unstickGap {
 		return false
 	}
 	r.unstuckAt = now
+	r.unstickGap = max(2*r.unstickGap, firstUnstickGap)
 	r.suspects[conn] = suspect{failedAt: now, retired: true}
 	r.countRetirement(now)
 	return true
