@@ -236,6 +236,15 @@ func TestDetours(t *testing.T) {
 	})
 }
 
+func TestDetourEndsWhenItsPoolIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{settings: Settings{Direct: &http.Transport{ForceAttemptHTTP2: true}}}
+		r.play("a:503")
+		r.settings.Direct = new(http.Transport)
+		assert.Nil(t, r.begin("b", "").detour)
+	})
+}
+
 func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
 	const fourMore = " w:503 x:503 y:503 z:503 " // They take the other tokens.
 	for _, rule := range []struct {
@@ -370,5 +379,25 @@ func TestMemoryIsBounded(t *testing.T) {
 			require.NotNil(t, table.open(key, u))
 		}
 		assert.Nil(t, table.open(maxOrigins, u))
+	})
+}
+
+func TestRoomIsMadeByForgettingTheOldestSuspects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{exclusive: true}
+		for i := range maxEntries - 1 {
+			r.play(fmt.Sprint(i, ":503"))
+		}
+		r.play("40s recent:503 last:503")
+		assert.Equal(t, "last recent", r.retired())
+	})
+}
+
+func TestFullTableLeavesAFailureUnrecorded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := new(rig)
+		r.table.size.Store(maxOrigins)
+		r.play("a:503:large a:ok")
+		assert.Empty(t, r.retired())
 	})
 }
