@@ -360,6 +360,13 @@ func TestAddressesToDialLast(t *testing.T) {
 	}
 }
 
+func TestEachFailedAddressIsKept(t *testing.T) {
+	r := newRecord("", false)
+	r.dialFailed("10.0.0.1:443")
+	r.dialFailed("10.0.0.2:443")
+	assert.Len(t, r.failedAddresses(), 2)
+}
+
 func TestMemoryIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRecord("", false)
