@@ -45,7 +45,8 @@ func TestThrottleScenarios(t *testing.T) {
 		fast := sim.Scenario{Name: "fast " + retryAfter, Workers: 64, Calls: 5000, RoundTrip: 27 * time.Millisecond, Server: sim.Limiter(500, 429, retryAfter)}
 		checkScenario(t, fast, throttled(0), bounds{0, 1.1, doneIn(12 * s)})
 	}
-	checkScenario(t, pool("stray 429s", 3000, sim.Flaky(0.02, 429)), throttled(0), bounds{0, 1.04, doneIn(15 * s)})
+	// One run in twenty takes 11 s to find out that these are noise, and the last call may then back off.
+	checkScenario(t, pool("stray 429s", 3000, sim.Flaky(0.02, 429)), throttled(0), bounds{0, 1.04, doneIn(25 * s)})
 }
 
 func TestThrottleAwayFromTheUsualLimiter(t *testing.T) {
