@@ -112,8 +112,13 @@ func content(seed int64, size int) []byte {
 var largeFile = content(0, 8<<20)
 
 func (r *rig) startBackend() {
-	l, err := net.Listen("tcp", r.Backend)
-	require.NoError(r.t, err)
+	// A process that another test is starting holds our closed sockets until its exec.
+	var l net.Listener
+	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
+		var err error
+		l, err = net.Listen("tcp", r.Backend)
+		assert.NoError(t, err)
+	}, 10*time.Second, 10*time.Millisecond)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.URL.Path == "/large" {
 			w.Header().Set("ETag", `"v1"`)
