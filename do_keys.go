@@ -19,14 +19,14 @@ type keyLedger struct {
 	earlier map[keyedWrite]bool   // writes of earlier runs, and whether this run has repeated each
 	missing map[string]int        // for each target, how many of those it has not repeated
 	hosts   map[keyedWrite]string // where each write may have been applied, in this run or an earlier one
-	refused map[keyedWrite]bool   // writes that earlier runs made with no effect
 	sent    map[keyedWrite]int    // this run's writes, and how many sends of each may have been applied
 
 	progress  map[string]batch // for each target, how far all the runs have come
 	stoppedAt map[string]batch // progress as it was when this run began
 }
 
-// A batch is the writes to one target, in the order in which their keys first appeared.
+// A batch is the writes to one target, in the order in which they began. Repeats of
+// one that may have been applied do not count.
 type batch struct {
 	key      string // the newest key
 	answered bool   // that write has had a final answer
@@ -37,7 +37,7 @@ type batch struct {
 // the function may have made the same write under another key after the refusal.
 func (l *keyLedger) allows(w keyedWrite) bool {
 	_, known := l.earlier[w]
-	return known || l.missing[w.target] <= 0 || l.resumesAt(w)
+	return known || l.missing[w.target] == 0 || l.resumesAt(w) || l.hasResumed(w.target)
 }
 
 // resumesAt reports whether w is where a batch stopped. A function that keeps its place
@@ -48,21 +48,24 @@ func (l *keyLedger) resumesAt(w keyedWrite) bool {
 	return w.key != "" && w.key == stop.key && !stop.unsure
 }
 
+// hasResumed reports whether this run has repeated the write at which a batch stopped.
+func (l *keyLedger) hasResumed(target string) bool {
+	stop := keyedWrite{target, l.stoppedAt[target].key}
+	_, sent := l.sent[stop]
+	repeated, known := l.earlier[stop]
+	return l.resumesAt(stop) && sent && (repeated || !known)
+}
+
 func (l *keyLedger) add(w keyedWrite) {
 	if w.key == "" {
 		return
 	}
-	repeated, known := l.earlier[w]
-	_, sent := l.sent[w]
-	if !known && !sent && !l.refused[w] {
+	if !l.mayBeApplied(w) {
 		l.advance(w)
 	}
-	if known && !repeated {
+	if repeated, known := l.earlier[w]; known && !repeated {
 		l.earlier[w] = true
 		l.missing[w.target]--
-	}
-	if l.resumesAt(w) {
-		delete(l.missing, w.target)
 	}
 	if l.sent == nil {
 		l.sent = map[keyedWrite]int{}
@@ -70,7 +73,7 @@ func (l *keyLedger) add(w keyedWrite) {
 	l.sent[w]++
 }
 
-// advance makes w, whose key no run has used, the newest write of its batch.
+// advance makes w, which has had no effect so far, the newest write of its batch.
 func (l *keyLedger) advance(w keyedWrite) {
 	if l.progress == nil {
 		l.progress = map[string]batch{}
@@ -98,10 +101,16 @@ func (l *keyLedger) place(w keyedWrite, host string) {
 	l.hosts[w] = host
 }
 
-// remove takes back one add of w, which is known to have had no effect.
+// remove takes back one add of w, which is known to have had no effect. If that was
+// the run's only repeat of w, the function has learned nothing of the earlier sends.
 func (l *keyLedger) remove(w keyedWrite) {
-	if l.sent[w] > 0 {
-		l.sent[w]--
+	if l.sent[w] == 0 {
+		return
+	}
+	l.sent[w]--
+	if l.sent[w] == 0 && l.earlier[w] {
+		l.earlier[w] = false
+		l.missing[w.target]++
 	}
 }
 
@@ -113,13 +122,12 @@ func (l *keyLedger) mayBeApplied(w keyedWrite) bool {
 
 // next returns the ledger of the run that follows.
 func (l *keyLedger) next() keyLedger {
-	if len(l.earlier)+len(l.refused)+len(l.sent) == 0 {
+	if len(l.earlier)+len(l.sent) == 0 {
 		return keyLedger{}
 	}
 	next := keyLedger{
 		earlier:   map[keyedWrite]bool{},
 		missing:   map[string]int{},
-		refused:   map[keyedWrite]bool{},
 		hosts:     maps.Clone(l.hosts),
 		progress:  maps.Clone(l.progress),
 		stoppedAt: maps.Clone(l.progress),
@@ -127,12 +135,9 @@ func (l *keyLedger) next() keyLedger {
 	for w := range l.earlier {
 		next.earlier[w] = false
 	}
-	maps.Copy(next.refused, l.refused)
 	for w, sends := range l.sent {
 		if sends > 0 {
 			next.earlier[w] = false
-		} else {
-			next.refused[w] = true
 		}
 	}
 	for w := range next.earlier {

@@ -116,6 +116,7 @@ func (rt *roundTrip) leaveRun(last outcome) {
 	turnedDown := last.healthy && (last.refused() || redirected) && !rt.notes.maybeApplied
 	accepted := last.healthy && !last.refused() // A refused repeat says nothing of the sends before it.
 	harmless := last.skipped != "" || turnedDown || !rt.unsafeAfter(last)
+	added := rt.writes() && last.skipped != ReasonUnsafe // joinRun has put it in the ledgers.
 	wait := last.wait
 	if last.failed() && !last.transient && rt.last.Response != nil {
 		wait = retryAfter(rt.last.Response.Header)
@@ -131,10 +132,10 @@ func (rt *roundTrip) leaveRun(last outcome) {
 		}
 		if applied {
 			r.keys.place(rt.keyedWrite(), rt.notes.host)
-		} else if rt.writes() {
+		} else if added {
 			r.keys.remove(rt.keyedWrite())
 		}
-		if rt.writes() && (accepted || !r.keys.mayBeApplied(rt.keyedWrite())) {
+		if added && (accepted || !r.keys.mayBeApplied(rt.keyedWrite())) {
 			r.keys.answer(rt.keyedWrite())
 		}
 		r.applied = r.applied || applied

@@ -2,7 +2,9 @@ package httpretry_test
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"testing"
@@ -64,7 +66,10 @@ func TestDoNeverSendsAWriteAgainUnderAnotherKey(t *testing.T) {
 		"not once another key has been tried": {[][]string{{"/pay a 402", "/pay b 504"}, {"/pay a 200"}}, "a b", true},
 		"or has worked":                       {[][]string{{"/pay a 429", "/pay b 200"}, {}, {"/pay a 200"}}, "a b", true},
 		"until that one is repeated":          {[][]string{{"/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay a 200"}}, "a b b a", false},
-		"it is no place to go on from":        {[][]string{{"/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay a 504"}, {"/pay a 200", "/pay c 200"}}, "a b b a a", true},
+		"and is then the place to go on from": {[][]string{{"/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay a 504"}, {"/pay a 200", "/pay c 200"}}, "a b b a a c", false},
+		"so the other key no longer is":       {[][]string{{"/pay a 429"}, {"/pay b 429"}, {"/pay a 504"}, {"/pay b 200"}}, "a b a", true},
+		"a refused repeat is no repeat":       {[][]string{{"/pay a 504"}, {"/pay a 429", "/pay b 200"}}, "a a", true},
+		"even of the last write":              {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay b 429", "/pay a 200", "/pay c 200"}}, "a b b a", true},
 		"a refused repeat settles nothing":    {[][]string{{"/pay a 504", "/pay a 429", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a a b b", true},
 		"even if the refusal is final":        {[][]string{{"/pay a 504", "/pay a 402", "/pay b 200"}, {"/pay b 200", "/pay c 200"}}, "a a b b", true},
 		"a run that stops sooner":             {[][]string{{"/pay a 200", "/pay b 504"}, {"/pay a 503"}, {"/pay a 200", "/pay c 200"}}, "a b a a", true},
@@ -176,4 +181,45 @@ func TestKeyThatDoStoppedStaysStopped(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, 1, base.count())
 	})
+}
+
+// The rows above are examples. This is the rule: while an earlier run's write is in doubt,
+// no new key goes out until this run has put that write to the server again.
+func TestNoNewKeyPassesAWriteInDoubt(t *testing.T) {
+	for seed := range uint64(2000) {
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			var history []string
+			known := map[string]bool{}     // keys that may have been applied
+			succeeded := map[string]bool{} // those of them that surely were
+			owed := map[string]bool{}      // keys that an earlier run left in doubt, and this one has not repeated
+			transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+				key := req.Header.Get("Idempotency-Key")
+				status := pick(random, 200, 402, 429, 504)
+				history = append(history, fmt.Sprint(key, status))
+				assert.True(t, known[key] || len(owed) == 0, "seed %d: %v", seed, history)
+				if status/100 != 4 {
+					known[key] = true
+					succeeded[key] = succeeded[key] || status == 200
+					delete(owed, key)
+				}
+				return answer(status)(req)
+			}), httpretry.Policy{MaxAttempts: 1})
+
+			_, _ = httpretry.Do(t.Context(), retrier(t, httpretry.Config{}), func(ctx context.Context) (int, error) {
+				history = append(history, "|")
+				for key := range known {
+					if !succeeded[key] {
+						owed[key] = true
+					}
+				}
+				for range random.IntN(4) {
+					if err := roundTrip(transport, request(ctx, "POST", testURL, nil, "Idempotency-Key", pick(random, "a", "b", "c"))).err; err != nil {
+						return 0, err
+					}
+				}
+				return 0, errBoom
+			})
+		})
+	}
 }
