@@ -32,7 +32,7 @@ func (r Result) Report(health conns.Health) {
 	}
 	a.use.Report(health, a.exclusive)
 	if r.Response != nil && !a.exclusive {
-		a.use.ReportAnswer(conns.Answer{Refused: health != conns.Good, Uploaded: a.uploaded()})
+		a.use.ReportAnswer(conns.Answer{Status: r.Response.StatusCode, Health: health, Uploaded: a.uploaded()})
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -48,7 +49,7 @@ func (r *rig) begin(name, path string) *Use {
 	return u
 }
 
-var healths = map[string]Health{"ok": Good, "429": Unknown, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
+var healths = map[string]Health{"ok": Good, "401": Good, "429": Unknown, "500": Unknown, "lost": Lost, "503": Failed, "late": Late, "hung": Hung, "421": Misdirected}
 
 // play runs a script. A word is a pause such as "2s", or "conn:health" with an optional
 // ":path". An attempt that ends in "&" lasts until "end".
@@ -71,8 +72,9 @@ func (r *rig) play(script string) {
 		u := r.begin(parts[0], parts[2])
 		report := func() {
 			u.Report(healths[parts[1]], r.exclusive)
-			if !r.exclusive && (parts[1] == "ok" || strings.ContainsAny(parts[1], "45")) {
-				u.ReportAnswer(Answer{Refused: healths[parts[1]] != Good, Uploaded: uploads[parts[2]]})
+			status, err := strconv.Atoi(strings.Replace(parts[1], "ok", "200", 1))
+			if !r.exclusive && err == nil {
+				u.ReportAnswer(Answer{Status: status, Health: healths[parts[1]], Uploaded: uploads[parts[2]]})
 			}
 		}
 		time.Sleep(time.Millisecond)
@@ -135,7 +137,9 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		{"a success retires a connection whose window may be spent", h2, noTokens + "f:503:large f:ok", "a b c d e f"},
 		{"by several uploads", h2, noTokens + "f:503:half f:503:half f:ok", "a b c d e f"},
 		{"while another connection is made", h2, noTokens + "f:503:large g:ok f:ok", "a b c d e f"},
-		{"whatever refused them", h2, noTokens + "f:429:half f:500:half f:ok", "a b c d e f"},
+		{"whatever refused them", h2, noTokens + "f:429:half f:401:half f:ok", "a b c d e f"},
+		{"not if each had a final answer", h2, noTokens + "f:401:large f:ok", "a b c d e"},
+		{"even beside a GET that failed", h2, noTokens + "f:401:large f:429 f:ok", "a b c d e"},
 		{"though it has served a GET", h2, noTokens + "f:ok f:503:large f:ok", "a b c d e f"},
 		{"not if it has carried an upload", h2, noTokens + "f:ok:half f:503:large f:ok", "a b c d e"},
 		{"or carries one now", h2, noTokens + "f:503:large f:ok:half f:ok", "a b c d e"},
@@ -257,6 +261,7 @@ func TestCallsGoBackToAConnectionThatHadWorked(t *testing.T) {
 		{"not to a new one whose first request ends last", "a:ok", "a:503 a:503 b:503& b:503 b:503 end x:503 y:503 z:503 n:503:large", true},
 		{"while only the uploads fail", "a:ok", "a:503:large a:503:large n:ok n:503:large", true},
 		{"even beside other calls", "a:ok", "a:503:large a:503:large n:503:large& n:ok end", true},
+		{"or for want of a credential", "a:ok", "a:503 a:503 n:401:large", true},
 		{"or at a rate limit", "a:ok", "a:503 a:503 n:429:large", true},
 		{"after a slow success from before the outage", "a:ok", "a:ok& a:503 a:503 end n:429:large", true},
 		{"not once what failed there has worked elsewhere", "a:ok", "a:503 a:503 n:ok n:429:large", false},

@@ -1,6 +1,9 @@
 package conns
 
-import "time"
+import (
+	"net/http"
+	"time"
+)
 
 const (
 	// firstWindow is how many bytes of uploads a new HTTP/2 connection may carry before
@@ -14,13 +17,19 @@ const (
 
 // An Answer is what a response over HTTP/2 shows of its connection's window.
 type Answer struct {
-	Refused  bool  // the status is a 5xx or is retried, so the server may have dropped the upload
+	Status   int // above 299, the server may have dropped the upload
+	Health   Health
 	Uploaded int64 // bytes of the request's body that may have been sent
 }
 
 // windows has the new HTTP/2 connections, on which no upload has been accepted yet.
-// For each, it has the bytes of the uploads that were refused.
-type windows map[connID]int64
+type windows map[connID]window
+
+// A window is what refused uploads have done to a new connection.
+type window struct {
+	spent  int64 // bytes of those uploads
+	failed bool  // one met a failure, and not just a final answer such as a redirect
+}
 
 // open notes that conn is new.
 func (w windows) open(conn connID) {
@@ -28,7 +37,7 @@ func (w windows) open(conn connID) {
 		clear(w)
 	}
 	if !w.isNew(conn) {
-		w[conn] = 0
+		w[conn] = window{}
 	}
 }
 
@@ -43,15 +52,18 @@ func (r *record) answered(f report, a Answer) bool {
 	defer r.mu.Unlock()
 	switch {
 	case !r.windows.isNew(f.conn):
-	case a.Refused:
-		r.windows[f.conn] += a.Uploaded
+	case a.Status >= http.StatusMultipleChoices:
+		w := r.windows[f.conn]
+		w.spent += a.Uploaded
+		w.failed = w.failed || (a.Uploaded > 0 && a.Health != Good)
+		r.windows[f.conn] = w
 		if r.isStuck(f) {
 			r.takeRefuge()
 		}
 	case a.Uploaded > 0:
 		delete(r.windows, f.conn)
 		r.unstickGap = min(r.unstickGap, firstUnstickGap)
-	case r.isStuck(f):
+	case r.isStuck(f) && r.windows[f.conn].failed: // A healthy server must not cost a handshake.
 		return r.unstick(f.conn)
 	}
 	return false
@@ -59,7 +71,7 @@ func (r *record) answered(f report, a Answer) bool {
 
 // isStuck reports whether calls still go to f's connection, though it may carry no more uploads.
 func (r *record) isStuck(f report) bool {
-	return r.windows[f.conn] >= firstWindow && !r.suspects[f.conn].retired && f.detour == r.exit.detour
+	return r.windows[f.conn].spent >= firstWindow && !r.suspects[f.conn].retired && f.detour == r.exit.detour
 }
 
 // unstick retires conn, unless it has lately retired another.
