@@ -45,7 +45,7 @@ type bucket struct {
 	level      float64
 	at         time.Time // when level was right
 	spacedAt   time.Time // time before which no request goes
-	resetAt    time.Time // by when the responses say that the bucket will be full
+	resetAt    time.Time // by when the bucket will be full, as of the last response that found it low
 	knownSince time.Time // when a response first described the bucket
 
 	counted   float64 // units that the server has lately counted
@@ -140,9 +140,11 @@ func (k *bucket) observe(r ratelimit.Bucket, t *Ticket, sent load, charged bool,
 	latency := now.Sub(t.sent)
 	k.level = k.levelAt(now)
 	k.at = now
-	// A slow answer may bring an old reading, which must not put the reset off for long.
-	read := t.sent.Add(min(latency, shortWait))
-	k.resetAt = latest(k.resetAt, read.Add(min(r.Reset, usualWindow)+resetRounding))
+	if !charged || k.explains(r, t.load) {
+		// A slow answer may bring an old reading, which must not put the reset off for long.
+		read := t.sent.Add(min(latency, shortWait))
+		k.resetAt = latest(k.resetAt, read.Add(min(r.Reset, usualWindow)+resetRounding))
+	}
 	k.learnRate(r, latency)
 	k.learnScale(r, t, charged)
 

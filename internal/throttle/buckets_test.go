@@ -206,20 +206,24 @@ func TestNoCallWaitsForTheResetOfASlowBucket(t *testing.T) {
 }
 
 func TestResetThatACallWaitsFor(t *testing.T) {
-	type response struct{ sent, answered, reset time.Duration }
-	refusal := response{59 * sec, 59 * sec, sec}
+	type response struct {
+		sent, answered, reset time.Duration
+		remaining             float64
+	}
+	refusal := response{59 * sec, 59 * sec, sec, 0}
 	for name, tc := range map[string]struct {
 		success response
 		want    time.Duration
 	}{
-		"is that of the next window, once others have used it": {response{61 * sec, 61 * sec, 59 * sec}, 121 * sec},
-		"is not brought forward by an older request":           {response{50 * sec, 59 * sec, 0}, 61 * sec},
-		"is not put off for long by a slow answer":             {response{0, 59 * sec, 60 * sec}, 61*sec + shortWait},
+		"is that of the next window, once others have spent it": {response{61 * sec, 61 * sec, 59 * sec, 100}, 121 * sec},
+		"but not while that has room":                           {response{61 * sec, 61 * sec, 59 * sec, 1000}, 61 * sec},
+		"is not brought forward by an older request":            {response{50 * sec, 59 * sec, 0, 100}, 61 * sec},
+		"is not put off for long by a slow answer":              {response{0, 59 * sec, 60 * sec, 100}, 61*sec + shortWait},
 	} {
 		k := bucket{unit: ratelimit.InputTokens, limit: 6000, at: epoch}
 		for _, r := range []response{refusal, tc.success} {
-			report := ratelimit.Bucket{Unit: k.unit, Limit: k.limit, Remaining: 100, Reset: r.reset}
-			k.observe(report, &Ticket{sent: epoch.Add(r.sent)}, load{}, r != refusal, epoch.Add(r.answered))
+			report := ratelimit.Bucket{Unit: k.unit, Limit: k.limit, Remaining: r.remaining, Reset: r.reset}
+			k.observe(report, &Ticket{sent: epoch.Add(r.sent), load: load{tokens: 100}}, load{}, r != refusal, epoch.Add(r.answered))
 		}
 		assert.Equal(t, tc.want, k.resetAt.Sub(epoch), name)
 	}
