@@ -126,11 +126,11 @@ func TestAProxyTunnels(t *testing.T) {
 
 func TestNetHTTPResendsAStreamThatWasNotProcessed(t *testing.T) {
 	for name, test := range map[string]struct {
-		fault     func(*wire.Stream)
-		wantDials int
+		fault   func(*wire.Stream)
+		redials bool
 	}{
-		"refused":     {(*wire.Stream).Refuse, 1},
-		"turned away": {(*wire.Stream).TurnAway, 2},
+		"refused":     {(*wire.Stream).Refuse, false},
+		"turned away": {(*wire.Stream).TurnAway, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -145,7 +145,7 @@ func TestNetHTTPResendsAStreamThatWasNotProcessed(t *testing.T) {
 				answer, err := post(server.Pool(), server.URL, "hello")
 				require.NoError(t, err)
 				assert.Equal(t, "hello", answer)
-				assert.Equal(t, test.wantDials, server.Dials())
+				assert.Equal(t, test.redials, server.Dials() > 1) // net/http may dial a spare connection too.
 			})
 		})
 	}
