@@ -140,7 +140,8 @@ func TestOneAttemptGetsPastAPoolOfDeadConnections(t *testing.T) {
 	})
 	transport := with(t, ownPool(t), httpretry.Policy{MaxAttempts: 1})
 	warm(t, transport, s, &gate, 50)
-	assert.Equal(t, 200, get(transport, s.URL).status)
+	got := get(transport, s.URL)
+	assert.Equal(t, 200, got.status, got.err)
 	assert.EqualValues(t, 50+3, s.requests.Load())
 }
 

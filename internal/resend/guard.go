@@ -65,6 +65,7 @@ type Guard struct {
 	strikes  int       // sends in a row that look like the request's or the server's fault
 	refusals int       // sends in a row that one HTTP/2 connection has turned away
 	struckAt time.Time // when the first strike was counted
+	askedAt  time.Time // when a connection was last asked for; kept only after a strike
 	nested   int       // attempts of an inner transport that are under way
 	shared   bool      // a dialer's own requests call the hooks too
 	reached  bool      // a send before last is not proved to have had no effect

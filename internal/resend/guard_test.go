@@ -134,6 +134,10 @@ func (r *rig) play(script string) Findings {
 		switch verb {
 		case "ask":
 			r.hooks.GetConn(name + ".test:80")
+		case "slow": // The goroutine stalls between taking an idle connection and calling the hook.
+			r.hooks.GetConn("api.test:80")
+			time.Sleep(2 * time.Hour)
+			r.offer("idle", name)
 		case "new", "old", "idle", "busy":
 			r.hooks.GetConn("api.test:80")
 			r.offer(verb, name)
@@ -247,6 +251,7 @@ func TestResendsOverHTTP1(t *testing.T) {
 		{"and stays stopped", "unsafe pool", "old:a old:b old:c", 1, "stopped closed:b closed:c"},
 		{"end after three", "pool", "old:a old:b old:c old:d", 3, "stopped resent closed:d"},
 		{"pass over stale connections for the third", "pool", "idle:a idle:b idle:c idle:d new:e ok", 3, "resent closed:c closed:d"},
+		{"however late they are offered", "pool", "idle:a idle:b slow:c new:d ok", 3, "resent closed:c"},
 		{"take one that has worked since", "pool", "idle:a idle:b busy:c ok", 3, "resent"},
 		{"are reported if the protocol is unknown", "PUT Idempotency-Key", "old:a old:b ok", 2, "resent"},
 		{"are not counted behind a wrapper", "h1", "old:a old:b old:c old:d ok", 4, "resent"},

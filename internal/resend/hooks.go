@@ -115,6 +115,9 @@ func (g *Guard) getConn(address string) {
 	}
 	g.phase = seeking
 	g.sought = address
+	if g.strikes > 0 {
+		g.askedAt = time.Now()
+	}
 }
 
 func (g *Guard) isOrigin(address string) bool {
@@ -186,8 +189,8 @@ func (g *Guard) endLastSend(next net.Conn) (forbidden bool) {
 func (g *Guard) shouldDecline(info httptrace.GotConnInfo) bool {
 	if g.strikes == maxStrikes-1 {
 		// Two idle connections were dead, so the rest may be. The last send waits for
-		// one that has worked since, or for a new one.
-		return info.WasIdle && info.IdleTime > time.Since(g.struckAt)
+		// one that has worked since, or for a new one. IdleTime was measured just after askedAt.
+		return info.WasIdle && info.IdleTime > g.askedAt.Sub(g.struckAt)
 	}
 	return !g.reached && g.Body.Unread() && g.Conns.Retired(info)
 }
