@@ -405,7 +405,9 @@ func TestBodyThatFailsOnCloseIsNotCommitted(t *testing.T) {
 		_, err := io.ReadAll(r.Body)
 		assert.Error(t, err, "the upload looked whole")
 	})
-	require.ErrorIs(t, roundTrip(httpretry.Wrap(s.base), request(t.Context(), "PUT", s.URL, failsOnClose{strings.NewReader("half")})).err, errBoom)
+	// net/http gives either the error of Close, or that of the connection which it then shuts.
+	require.Error(t, roundTrip(httpretry.Wrap(s.base), request(t.Context(), "PUT", s.URL, failsOnClose{strings.NewReader("half")})).err)
+	assert.LessOrEqual(t, s.requests.Load(), int32(1))
 }
 
 func TestRetryWaitsForAReadThatTheLastAttemptBegan(t *testing.T) {

@@ -327,7 +327,7 @@ func TestReadThatEndsAfterItsCloseIsChecked(t *testing.T) {
 		read(t, r.req.Body, 3)
 		require.NoError(t, r.Reopen())
 		r.attach()
-		go r.body.Abort()
+		time.AfterFunc(time.Millisecond/2, r.body.Abort)
 		_, err := r.req.Body.Read(make([]byte, 3))
 		assert.ErrorIs(t, err, http.ErrBodyReadAfterClose)
 		synctest.Wait()
