@@ -25,14 +25,26 @@ var portsTried atomic.Int32
 func Port(t testing.TB) string {
 	t.Helper()
 	for range 1000 {
-		port := strconv.Itoa(10_000 + (os.Getpid()*200+int(portsTried.Add(1)))%20_000)
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			require.NoError(t, l.Close())
-			return port
+		port := 10_000 + (os.Getpid()*200+int(portsTried.Add(1)))%20_000
+		if isFree(t, port) {
+			return strconv.Itoa(port)
 		}
 	}
 	require.FailNow(t, "no free port")
 	return ""
+}
+
+// isFree tries to bind port. No process may start meanwhile: it would hold the socket,
+// and so the port, until its exec.
+func isFree(t testing.TB, port int) bool {
+	t.Helper()
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	require.NoError(t, err)
+	err = syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}})
+	require.NoError(t, syscall.Close(socket))
+	return err == nil
 }
 
 // Command looks for a program on the PATH, and then where Debian puts servers.
