@@ -426,3 +426,33 @@ func TestNotModifiedWithALengthIsNotReadAhead(t *testing.T) {
 	assert.Equal(t, http.StatusNotModified, got.status)
 	assert.EqualValues(t, 1, s.requests.Load())
 }
+
+// slowToClose is a body whose Read ends when its request is cancelled, and whose Close takes a minute.
+type slowToClose struct{ cancelled <-chan struct{} }
+
+func (b slowToClose) Read([]byte) (int, error) {
+	<-b.cancelled
+	return 0, context.Canceled
+}
+
+func (slowToClose) Close() error {
+	time.Sleep(time.Minute)
+	return nil
+}
+
+func TestClosingAStalledBodyDoesNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := with(t, step(func(req *http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Body: slowToClose{req.Context().Done()}}, nil
+		}), httpretry.Policy{StallTimeout: time.Second})
+		start := time.Now()
+		resp, err := transport.RoundTrip(request(t.Context(), "GET", testURL, nil))
+		require.NoError(t, err)
+		_, err = io.ReadAll(resp.Body)
+		require.ErrorContains(t, err, "stalled")
+		synctest.Wait()
+		require.NoError(t, resp.Body.Close())
+		assert.Equal(t, time.Second, time.Since(start))
+		time.Sleep(time.Minute)
+	})
+}

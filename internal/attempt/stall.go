@@ -2,7 +2,7 @@ package attempt
 
 import (
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/httpretry/httpretry/internal/conns"
@@ -50,7 +50,7 @@ type stallingBody struct {
 	timer   *time.Timer
 	chunked bool
 	stalled bool
-	closing sync.Once
+	closed  atomic.Bool
 }
 
 func (b *stallingBody) Read(p []byte) (int, error) {
@@ -84,7 +84,10 @@ func (b *stallingBody) giveUp() {
 	_ = b.Close()
 }
 
-func (b *stallingBody) Close() (err error) {
-	b.closing.Do(func() { err = b.attempt.response.Close() })
-	return err
+// Close does not wait for a Close that giveUp has begun, which may be slow.
+func (b *stallingBody) Close() error {
+	if b.closed.Swap(true) {
+		return nil
+	}
+	return b.attempt.response.Close()
 }
